@@ -1,0 +1,34 @@
+"""A compiler and runtime for quantised convolutional networks on edge hardware.
+
+Each public name is imported on first use, so that a command pays only for what it runs.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from snugnet.errors import SnugnetError as SnugnetError
+
+if TYPE_CHECKING:
+    from snugnet.ir import Model as Model
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Model": "ir",
+}
+
+__all__ = ["SnugnetError"]
+__all__.extend(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'snugnet' has no attribute {name!r}")
+    globals()[name] = found = getattr(import_module(f"snugnet.{_HOMES[name]}"), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

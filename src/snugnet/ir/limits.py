@@ -1,0 +1,7 @@
+"""Bounds on what a model may ask for, far above any real edge model's needs."""
+
+MAX_FILE_BYTES = 2 << 30
+MAX_OPERATORS = 1_000_000
+MAX_NESTING = 32
+MAX_RANK = 12
+MAX_TENSOR_BYTES = 2 << 30

@@ -1,0 +1,237 @@
+"""Operators that compute values, other than those with a sliding window."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from snugnet.ir.ops.base import Activation, Op, known_product
+from snugnet.ir.types import Shape, element_count
+from snugnet.ir.value import Value
+
+UnaryFunction = Literal[
+    "abs", "ceil", "clip", "cos", "elu", "erf", "exp", "floor", "gelu", "gelu_tanh", "hard_sigmoid", "hard_swish",
+    "leaky_relu", "log", "neg", "not", "reciprocal", "relu", "relu6", "relu_0_to_1", "relu_n1_to_1", "round", "rsqrt",
+    "sigmoid", "sign", "silu", "sin", "softplus", "sqrt", "square", "tanh",
+]  # fmt: skip
+BinaryFunction = Literal[
+    "add", "sub", "mul", "div", "floor_div", "floor_mod", "minimum", "maximum", "pow", "prelu", "squared_difference",
+    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "and", "or",
+]  # fmt: skip
+Reduction = Literal["mean", "sum", "max", "min", "prod"]
+
+
+class Elementwise(Op):
+    """Each output cell depends on the same cell of the inputs, after broadcasting."""
+
+    def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
+        return [shapes[0] if len(shapes) == 1 else self.broadcast(shapes)]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Unary(Elementwise):
+    """`alpha` is the factor of leaky_relu and elu. clip is [alpha, beta]; hard_sigmoid is alpha·x + beta in [0, 1]."""
+
+    function: UnaryFunction
+    alpha: float = 0.0
+    beta: float = 0.0
+
+    @property
+    def kind(self) -> str:
+        return self.function
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Binary(Elementwise):
+    """On plain integers, div truncates. The second input of prelu is its slope."""
+
+    function: BinaryFunction
+    activation: Activation = Activation.NONE
+
+    arity: ClassVar[tuple[int, int | None]] = (2, 2)
+
+    @property
+    def kind(self) -> str:
+        return self.function
+
+
+class Select(Elementwise):
+    """Inputs: a condition, the values where it holds, and the values elsewhere."""
+
+    arity = (3, 3)
+
+
+class Quantize(Elementwise):
+    """To the output's quantisation, from float or from another quantisation."""
+
+
+class Dequantize(Elementwise):
+    """To float, from the input's quantisation or from a narrower float."""
+
+
+class Cast(Elementwise):
+    """The stored values as the output's dtype; quantisation plays no part."""
+
+
+class Identity(Elementwise):
+    """The same stored values. The output may give them another scale and zero point, as ONNX's readers can."""
+
+    moves_data = True
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class BatchNorm(Op):
+    """Inputs: the tensor, then the scale, offset, mean and variance of each index of `axis`."""
+
+    axis: int = 1
+    epsilon: float = 1e-5
+
+    arity: ClassVar[tuple[int, int | None]] = (5, 5)
+
+    def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
+        self.check_axes([self.axis], len(shapes[0]))
+        for shape in shapes[1:]:
+            self.agree(element_count(shape), shapes[0][self.axis], "its statistics and its channels")
+        return [shapes[0]]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Softmax(Op):
+    axis: int
+    beta: float = 1.0
+    log: bool = False
+
+    def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
+        self.check_axes([self.axis], len(shapes[0]))
+        return [shapes[0]]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Reduce(Op):
+    function: Reduction
+    axes: tuple[int, ...]
+    keep_dims: bool = False
+
+    @property
+    def kind(self) -> str:
+        return "mean" if self.function == "mean" else f"reduce_{self.function}"
+
+    def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
+        self.check_axes(self.axes, len(shapes[0]))
+        return [_reduced(shapes[0], self.axes, self.keep_dims)]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ArgReduce(Op):
+    """The index of the first greatest or least value along `axis`, or with `last` of the last one."""
+
+    function: Literal["max", "min"]
+    axis: int
+    keep_dims: bool = False
+    last: bool = False
+
+    @property
+    def kind(self) -> str:
+        return f"arg_{self.function}"
+
+    def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
+        self.check_axes([self.axis], len(shapes[0]))
+        if shapes[0][self.axis] == 0:
+            self.fail("its axis is empty")
+        return [_reduced(shapes[0], (self.axis,), self.keep_dims)]
+
+
+def _reduced(shape: Shape, axes: tuple[int, ...], keep_dims: bool) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keep_dims or axis not in axes)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class FullyConnected(Op):
+    """Inputs: the tensor, weights [units, depth] ([depth, units] if `transposed`) and an optional bias.
+
+    With `keep_dims` the last axis is the depth. Otherwise the whole input is cut into rows of that depth.
+    """
+
+    keep_dims: bool = False
+    transposed: bool = False
+    activation: Activation = Activation.NONE
+
+    arity: ClassVar[tuple[int, int | None]] = (2, 3)
+
+    @property
+    def weights(self) -> Value:
+        return self.inputs[1]
+
+    @property
+    def bias(self) -> Value | None:
+        return self.inputs[2] if len(self.inputs) > 2 else None
+
+    def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
+        shape, matrix = shapes[0], shapes[1]
+        if len(matrix) != 2 or 0 in matrix or not shape:
+            self.fail(f"it cannot multiply {list(shape)} by weights {list(matrix)}")
+        units, depth = matrix[::-1] if self.transposed else matrix
+        if len(shapes) > 2:
+            self.agree(element_count(shapes[2]), units, "the bias's length and the units")
+        if self.keep_dims:
+            self.agree(shape[-1], depth, "the input's and the weights' depths")
+            return [(*shape[:-1], units)]
+        count = element_count(shape)
+        if count is None or not isinstance(depth, int):
+            return [(shape[0] if element_count(shape[1:]) == depth else None, units)]
+        if count % depth:
+            self.fail(f"{count} inputs do not divide into rows of {depth}")
+        return [(count // depth, units)]
+
+    def macs(self) -> int:
+        return known_product(self.input.shape) * known_product((self.output.shape or ())[-1:])
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MatMul(Op):
+    """NumPy's matmul, after swapping the last two axes of the inputs that are marked."""
+
+    transpose_left: bool = False
+    transpose_right: bool = False
+
+    arity: ClassVar[tuple[int, int | None]] = (2, 2)
+
+    def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
+        left, right = shapes
+        if not left or not right:
+            self.fail("it cannot multiply scalars")
+        *rows, depth = left[-2:][::-1] if self.transpose_left else left[-2:]
+        other, *columns = right[-2:][::-1] if self.transpose_right else right[-2:]
+        self.agree(depth, other, "the inputs' depths")
+        return [(*self.broadcast([left[:-2], right[:-2]]), *rows, *columns)]
+
+    def macs(self) -> int:
+        matrix = (self.input.shape or ())[-2:]
+        return known_product(self.output.shape) * known_product(matrix[:1] if self.transpose_left else matrix[-1:])
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DetectionPostProcess(Op):
+    """TFLite's SSD tail. Inputs: box encodings, class scores, anchors. Outputs: boxes, classes, scores, count."""
+
+    max_detections: int
+    classes: int
+    score_threshold: float
+    iou_threshold: float
+    box_scales: tuple[float, ...]
+    """The divisors of y, x, height and width."""
+    classes_per_detection: int = 1
+    detections_per_class: int = 100
+    regular_nms: bool = False
+
+    arity: ClassVar[tuple[int, int | None]] = (3, 3)
+
+    def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
+        if [len(shape) for shape in shapes] != [3, 3, 2] or len(self.box_scales) != 4:
+            self.fail("it needs boxes and scores of rank 3, and anchors of rank 2")
+        if min(self.max_detections, self.classes, self.classes_per_detection, self.detections_per_class) < 1:
+            self.fail("its counts must be positive")
+        self.agree(self.agree(shapes[0][1], shapes[1][1], "boxes and scores"), shapes[2][0], "boxes and anchors")
+        count = self.max_detections * self.classes_per_detection
+        return [(1, count, 4), (1, count), (1, count), (1,)]
