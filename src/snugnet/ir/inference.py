@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from snugnet.ir.ops import Convolution, Op, Split, Transpose
+from snugnet.ir.ops import Convolution, Op, Opaque, Split, Transpose
 from snugnet.ir.types import DType, Quant, Shape, TensorType, shape_text
 
 
@@ -15,6 +15,8 @@ def output_shapes(op: Op, open_sizes: bool = False) -> list[Shape | None]:
         op.fail(f"it cannot take {len(op.inputs)} inputs")
     shapes = [value.type.open_shape if open_sizes else value.shape for value in op.inputs]
     known = [shape for shape in shapes if shape is not None]
+    if isinstance(op, Opaque):
+        return [None] * len(op.outputs)
     if len(known) < len(shapes) or (isinstance(op, Convolution) and not op.weights.type.is_static):
         return [None] * (len(op.outputs) or (op.count if isinstance(op, Split) else 1))
     return op.infer(known)
