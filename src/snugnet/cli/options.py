@@ -1,0 +1,71 @@
+"""The arguments and options that several commands share, as decorators. The parameter's name follows each."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+PATH = click.Path(path_type=Path, readable=False)
+"""Not checked here: whatever opens the file says what is wrong with it."""
+
+
+class _Numbers(click.ParamType):  # type: ignore[type-arg]
+    name = "n[,n,n]"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[float, ...]:
+        try:
+            return tuple(float(part) for part in value.strip("[]() ").replace(",", " ").split())
+        except ValueError:
+            self.fail(f"{value!r} is not a number, or numbers with commas between.", param, ctx)
+
+
+model = click.argument("source", metavar="MODEL", type=PATH)
+"""source: Path"""
+
+output = click.option("-o", "--output", "destination", type=PATH, required=True, help="The file to write.")
+"""destination: Path"""
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+"""as_json: bool"""
+
+target = click.option(
+    "--target", default="cpu", show_default=True, help="A name from 'snugnet targets', or a TOML file."
+)
+"""target: str"""
+
+prefer = click.option(
+    "--prefer",
+    type=click.Choice(["speed", "memory"]),
+    default="speed",
+    show_default=True,
+    help="With 'memory', kernels grow by zero taps where that removes a pad.",
+)
+"""prefer: str"""
+
+threads = click.option(
+    "--threads", type=click.IntRange(min=1), metavar="N", default=1, show_default=True, help="Threads for one run."
+)
+"""threads: int"""
+
+arithmetic = click.option(
+    "--arithmetic",
+    type=click.Choice(["integer", "float"]),
+    help="Round as TFLite Micro does (the default for .tflite), or as ONNX Runtime does (the default for .onnx).",
+)
+"""arithmetic: str | None"""
+
+mean = click.option(
+    "--mean",
+    type=_Numbers(),
+    help="An image becomes (pixel - mean) / std, with pixels from 0 to 255. One number, or one for each channel.",
+)
+"""mean: tuple[float, ...] | None"""
+
+std = click.option(
+    "--std",
+    type=_Numbers(),
+    help="See --mean. If no mean is above 1 and every std is below 1, pixels run from 0 to 1, as in torchvision.",
+)
+"""std: tuple[float, ...] | None"""
