@@ -11,12 +11,16 @@ from typing import TYPE_CHECKING
 from snugnet.errors import SnugnetError as SnugnetError
 
 if TYPE_CHECKING:
+    from snugnet.formats import load as load
+    from snugnet.formats import save as save
     from snugnet.ir import Model as Model
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "Model": "ir",
+    "load": "formats",
+    "save": "formats",
 }
 
 __all__ = ["SnugnetError"]

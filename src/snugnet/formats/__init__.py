@@ -1,0 +1,86 @@
+"""Model files: readers that import a model as it is, and writers that rewrite nothing."""
+
+from __future__ import annotations
+
+import os
+import stat
+from importlib import import_module
+from pathlib import Path
+
+from snugnet.errors import InputError, ModelError, UnsupportedError
+from snugnet.files import PathLike, read_bytes, write_bytes
+from snugnet.formats.detection import detect
+from snugnet.ir import Format, Model, limits
+
+SUFFIXES: dict[str, Format] = {
+    ".tflite": "tflite",
+    ".lite": "tflite",
+    ".tfl": "tflite",
+    ".onnx": "onnx",
+    ".pt2": "torch",
+    ".pt": "torch",
+    ".pth": "torch",
+}
+_TITLES: dict[Format, str] = {"tflite": "TFLite", "onnx": "ONNX", "torch": "PyTorch"}
+
+
+def load(source: PathLike | bytes | bytearray | memoryview) -> Model:
+    """Read a TFLite, ONNX or PyTorch model from a path or from bytes. The content decides the format."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        _check_size(memoryview(source).nbytes)
+        return _read(bytes(source), None)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"a model is loaded from a path or from bytes, not from {type(source).__name__}")
+    try:
+        return _read(_read_file(source), Path(source).parent)
+    except (ModelError, UnsupportedError) as error:
+        raise type(error)(f"{os.fspath(source)}: {error}") from None
+
+
+def to_bytes(model: Model) -> bytes:
+    """The content of the model's file, in the model's own format."""
+    _check_writable(model)
+    content: bytes = import_module(f"{__name__}.{model.format}").write(model)
+    return content
+
+
+def save(model: Model, path: PathLike) -> None:
+    """Write the model in its own format. The file appears whole or not at all."""
+    _check_writable(model)
+    named = SUFFIXES.get(Path(path).suffix.lower(), model.format)
+    if named != model.format:
+        raise InputError(
+            f"cannot save this {_TITLES[model.format]} model as {os.fspath(path)}, which names the {_TITLES[named]} "
+            "format; change the extension, or use convert"
+        )
+    write_bytes(path, to_bytes(model))
+
+
+def _read(data: bytes, folder: Path | None) -> Model:
+    model: Model = import_module(f"{__name__}.{detect(data)}").read(data, folder)
+    return model
+
+
+def _read_file(path: PathLike) -> bytes:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {os.fspath(path)}: {getattr(error, 'strerror', error)}") from None
+    # A device or a pipe has no size to check, and may never end.
+    if not stat.S_ISREG(status.st_mode):
+        kind = "a folder" if stat.S_ISDIR(status.st_mode) else "not a regular file"
+        raise InputError(f"cannot read {os.fspath(path)}: it is {kind}")
+    _check_size(status.st_size)
+    return read_bytes(path)
+
+
+def _check_size(size: int) -> None:
+    if size > limits.MAX_FILE_BYTES:
+        raise ModelError(f"the file has {size:,} bytes; the limit is {limits.MAX_FILE_BYTES >> 30} GiB")
+
+
+def _check_writable(model: Model) -> None:
+    if not isinstance(model, Model):
+        raise InputError(f"only a snugnet.Model can be saved, not {type(model).__name__}")
+    if model.format == "torch":
+        raise UnsupportedError("snugnet does not write PyTorch files; use convert to make a .tflite or an .onnx file")

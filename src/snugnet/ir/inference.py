@@ -64,7 +64,9 @@ def refine_outputs(op: Op) -> bool:
             continue
         if declared is not None:
             pairs = list(zip(declared, shape, strict=False))
-            clash = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
+            # The size that a file stores for a resizable axis may be a mere placeholder.
+            fixed = (pair for axis, pair in enumerate(pairs) if axis not in value.type.resizable)
+            clash = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in fixed)
             if clash or len(declared) != len(shape):
                 op.fail(f"its output {value.name!r} is declared {shape_text(declared)} but is {shape_text(shape)}")
             shape = tuple(b if isinstance(b, int) or a is None else a for a, b in pairs)

@@ -5,3 +5,7 @@ MAX_OPERATORS = 1_000_000
 MAX_NESTING = 32
 MAX_RANK = 12
 MAX_TENSOR_BYTES = 2 << 30
+MAX_TENSORS = 4_000_000
+MAX_STRUCTURE_BYTES = 256 << 20
+"""What a file's tables, names and scales may come to, without its weights."""
+MAX_SPARSE_CELLS = 1 << 27

@@ -29,6 +29,8 @@ class WeightLayout(StrEnum):
     """TFLite's convolutions."""
     IKO = "IKO"
     """TFLite's depthwise convolution, where I is 1."""
+    KIO = "KIO"
+    """TFLite's 3-D convolution."""
     OIK = "OIK"
     """ONNX and PyTorch convolutions."""
     IOK = "IOK"
@@ -36,6 +38,8 @@ class WeightLayout(StrEnum):
 
     def order(self, rank: int) -> tuple[int, ...]:
         """The transposition that turns a tensor of this layout into OKI."""
+        if self is WeightLayout.KIO:
+            return (rank - 1, *range(rank - 1))
         first, last = tuple(range(1, rank - 1)), tuple(range(2, rank))
         orders = {"OKI": (0, *first, rank - 1), "IKO": (rank - 1, *first, 0), "OIK": (0, *last, 1)}
         return orders.get(self.value, (1, *last, 0))
