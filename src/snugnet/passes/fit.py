@@ -1,0 +1,61 @@
+"""Fitting the padding of a graph to what its format can say."""
+
+from __future__ import annotations
+
+from snugnet.ir import Model
+from snugnet.ir.ops import Conv, Pool, Same
+from snugnet.passes.engine import Declined, Editor, Outcome, Trace, apply_rules, rule
+from snugnet.passes.pads.border import Obstacle, has_cells
+from snugnet.passes.pads.dialect import Dialect, Preference
+from snugnet.passes.pads.geometry import own_pads, sweeps
+from snugnet.passes.pads.unfold import unfold_window
+from snugnet.passes.pads.weights import stored_weights
+
+
+def fit_to_format(model: Model, *, prefer: Preference = "speed", trace: Trace | None = None) -> Trace:
+    """Make the padding of every convolution and pool one that `model.format` has, or else an explicit Pad.
+
+    What has no exact form stays as it is, with a reason in the trace, for the writer to refuse.
+    """
+    dialect = Dialect.of(model.format, prefer)
+
+    @rule(Conv, Pool)
+    def fit_padding(op: Conv | Pool, edit: Editor) -> Outcome:
+        if _fits(op, model):
+            return None
+        try:
+            return _respell(op, dialect, edit)
+        except Obstacle:
+            pass
+        try:
+            return unfold_window(op, edit)
+        except Obstacle as obstacle:
+            return Declined(str(obstacle))
+
+    trace = Trace() if trace is None else trace
+    for graph in model.graphs():
+        apply_rules(graph, [fit_padding], trace)
+    return trace
+
+
+def _fits(op: Conv | Pool, model: Model) -> bool:
+    counted = isinstance(op, Pool) and op.count_pads
+    if model.format == "tflite":
+        plain = not has_cells(op.padding) if isinstance(op.padding, tuple) else op.padding is Same.UPPER
+        return plain and not counted and not (isinstance(op, Pool) and op.ceil_mode)
+    if model.format != "onnx" or isinstance(op, Conv):
+        return True
+    narrow = isinstance(op.padding, Same) or all(max(p) < n for p, n in zip(op.padding, op.window, strict=True))
+    return narrow and not (counted and op.kind == "max_pool")
+
+
+def _respell(op: Conv | Pool, dialect: Dialect, edit: Editor) -> Outcome:
+    course = sweeps(op, op.input.type.open_shape, own_pads(op))
+    if isinstance(op, Conv):
+        spelling = dialect.spell(op, course)
+        inputs = list(op.inputs)
+        if has_cells(spelling.growth):
+            inputs[1] = stored_weights(op).resized(op, spelling.growth).emit(edit, before=op)
+        return edit.update(op, inputs=inputs, padding=spelling.padding)
+    counted = op.count_pads and not all(sweep.is_valid for sweep in course)
+    return edit.update(op, padding=dialect.spell(op, course, counted).padding, count_pads=counted, ceil_mode=False)
