@@ -1,0 +1,5 @@
+"""ONNX files."""
+
+from snugnet.formats.onnx.reader import read
+
+__all__ = ["read"]
