@@ -1,0 +1,48 @@
+"""Which operators have no semantics here, and why."""
+
+from __future__ import annotations
+
+import math
+
+from snugnet.ir import Graph, Op, ops
+from snugnet.reference.parameters import Linear, weight_scales
+from snugnet.reference.quantization import is_quantized
+
+_NEED_ONE_SCALE = (ops.Windowed, ops.FullyConnected, ops.MatMul, ops.Resize, ops.Reduce, ops.Softmax)
+
+
+def branches(op: Op) -> tuple[Graph, ...]:
+    """The graphs for a true and a false condition if this is ONNX's If, and otherwise none."""
+    return op.bodies if isinstance(op, ops.Opaque) and op.type_name == "If" and len(op.bodies) == 2 else ()
+
+
+def refusal(op: Op) -> str | None:
+    """Why the operator cannot be evaluated, or None if it can."""
+    if isinstance(op, ops.Opaque):
+        inner = ((each, refusal(each)) for body in branches(op) for each in body)
+        reasons = (f"a branch holds {each.label}: {reason}" for each, reason in inner if reason)
+        return next(reasons, None) if branches(op) else op.reason
+    for value in (*op.inputs, *op.outputs):
+        if value.dtype.kind not in "biuf":
+            return f"tensor {value.name!r} has a type that snugnet does not compute with"
+    if op.moves_data or isinstance(op, ops.Deferred | ops.ShapeOf | ops.Fill | ops.Cast | ops.ArgReduce):
+        return None
+    for value in filter(is_quantized, op.outputs):
+        if not all(0 < scale < math.inf for scale in value.q.scales) and value.quant != op.input.quant:
+            return f"its output {value.name!r} has a scale that is zero or infinite"
+    if isinstance(op, _NEED_ONE_SCALE) and is_quantized(op.output):
+        for value in (op.input, op.output):
+            if value.quant is not None and not value.quant.per_tensor:
+                return f"tensor {value.name!r} has a scale for each channel"
+    return _linear_refusal(op) if isinstance(op, Linear) else None
+
+
+def _linear_refusal(op: Linear) -> str | None:
+    if len({value.dtype.kind == "f" for value in (*op.inputs, op.output)}) > 1:
+        return "it is hybrid: it mixes float and integer tensors"
+    if not is_quantized(op.output):
+        return None
+    for value in op.inputs[:2]:
+        if value.quant is None:
+            return f"tensor {value.name!r} has no scale"
+    return "its weights' scales vary along an axis that it sums" if weight_scales(op) is None else None
