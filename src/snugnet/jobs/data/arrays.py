@@ -71,14 +71,14 @@ def fits(shape: tuple[int, ...], value: Value) -> bool:
 
 
 def as_input(array: Array, value: Value, origin: str) -> Array:
-    """The array as `value` needs it. A missing batch axis, the byte order and a float's width are put right."""
+    """The array as `value` needs it. A missing or spare batch axis, the byte order and a float's width are put right."""
     same_numbers = array.dtype.newbyteorder("=") == value.dtype or array.dtype.kind == value.dtype.kind == "f"
     if not same_numbers:
         hint = ""
         if array.dtype.kind == "f" and value.quant is not None and value.quant.per_tensor:
             hint = f"; quantise it with scale {value.quant.scale:.7g} and zero point {value.quant.zero_point}"
         raise InputError(f"{origin} holds {array.dtype}, but input {value.name!r} takes {value.dtype}{hint}")
-    for candidate in (array, array[np.newaxis]):
+    for candidate in (array, array[np.newaxis], array[0, ...] if array.shape[:1] == (1,) else array):
         if fits(candidate.shape, value):
             return np.asarray(candidate, value.dtype, order="C")
     wanted = shape_text(value.type.open_shape)
