@@ -19,7 +19,7 @@ def _read_tflite(data):
 
 def micro(data):
     """TFLite Micro. It aborts the process on some models: use `isolated` where that may happen."""
-    runtime = pytest.importorskip("tflite_micro.runtime")
+    runtime = pytest.importorskip("tflite_micro").runtime
     schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
     count = schema.Model.GetRootAs(data, 0).Subgraphs(0).OutputsLength()
     interpreter = runtime.Interpreter.from_bytes(bytes(data), arena_size=256 << 20)
@@ -64,6 +64,7 @@ def tflite(data):
 def onnxruntime(data, *, optimize=True):
     """ONNX Runtime, kept off the kernels that saturate on AVX2. Without `optimize` it runs each node as written."""
     ort = pytest.importorskip("onnxruntime")
+    ort.disable_telemetry_events()
 
     def open_session(precise):
         options = ort.SessionOptions()
@@ -92,7 +93,7 @@ def isolated(oracle, data):
 def _run_in_child(oracle, data, inputs):
     if not hasattr(os, "fork"):
         pytest.skip("needs fork")
-    for module in {micro: ["tflite_micro.runtime"], litert: ["ai_edge_litert.interpreter"]}.get(oracle, []):
+    for module in {micro: ["tflite_micro"], litert: ["ai_edge_litert.interpreter"]}.get(oracle, []):
         pytest.importorskip(module)
     source, sink = os.pipe()
     if not (child := os.fork()):
