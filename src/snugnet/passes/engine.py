@@ -136,6 +136,17 @@ class Editor:
         self._touch(new)
         return Applied(note)
 
+    def replace_each(self, old: Op, new: Sequence[Op], note: str = "") -> Applied:
+        """Put one new operator in the place of `old` for each of its outputs."""
+        for op, value in zip(new, old.outputs, strict=True):
+            op.outputs = [value]
+            self.graph.add(op, before=old)
+            refine_outputs(op)
+            self._touch(op)
+        self._released.extend(old.outputs)
+        self._remove(old)
+        return Applied(note)
+
     def forward(self, old: Value, new: Value, note: str = "") -> Applied:
         """Let all that reads `old` read the equal tensor `new`, which must exist before `old`'s producer runs.
 

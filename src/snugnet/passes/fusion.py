@@ -1,0 +1,198 @@
+"""Rules that merge float operators into the layer before them, or into one activation function.
+
+They keep the real function and change only the order of float operations. Quantised tensors keep their bits.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from snugnet.ir import Array, Op, Value
+from snugnet.ir.ops import Activation, BatchNorm, Binary, Conv, FullyConnected, MatMul, Unary, WeightLayout
+from snugnet.passes.clamps import clamp_bounds, fuse_activation
+from snugnet.passes.constants import drop_identity
+from snugnet.passes.engine import Editor, Outcome, Rule, rule
+from snugnet.passes.operands import (
+    Layer,
+    channel_axis,
+    real_constant,
+    stored_constant,
+    unit_count,
+    units_axis,
+)
+
+Affine = tuple[Array, Array]
+"""The factor and the offset of each channel."""
+
+
+@rule(MatMul)
+def matmul_as_fully_connected(op: MatMul, edit: Editor) -> Outcome:
+    left, right = op.inputs
+    matrix = stored_constant(right)
+    if matrix is None or matrix.array.ndim != 2 or not matrix.array.size or op.transpose_left or not left.shape:
+        return None
+    is_quantised = all(value.quant is not None for value in (left, right, op.output))
+    if not (is_quantised or left.dtype.kind == right.dtype.kind == "f"):
+        return None
+    transposed = not op.transpose_right
+    if matrix.quant is not None and matrix.quant.axis not in (None, int(transposed)):
+        return None
+    keep_dims = len(left.shape) != 2
+    return edit.replace(op, FullyConnected(op.inputs, keep_dims=keep_dims, transposed=transposed, rounding=op.rounding))
+
+
+@rule(Binary, BatchNorm)
+def fold_into_layer(op: Op, edit: Editor) -> Outcome:
+    """Move a batch norm, or arithmetic with one constant for each channel, into a layer's weights and bias."""
+    if op.output.dtype.kind != "f":
+        return None
+    for position, source in enumerate(op.inputs[: 2 if isinstance(op, Binary) else 1]):
+        layer = source.producer
+        if not isinstance(layer, Layer) or layer.activation is not Activation.NONE:
+            continue
+        if edit.only_reader(source) is not op or source.shape is None or not layer.weights.type.is_static:
+            continue
+        affine = _channel_affine(op, position, len(source.shape) + channel_axis(layer), unit_count(layer))
+        if affine is not None and (operands := _scaled_operands(layer, affine, edit)):
+            activation = op.attributes().get("activation", Activation.NONE)
+            return edit.replace(op, layer.clone([layer.input, *operands], activation=activation))
+    return None
+
+
+def _channel_affine(op: Op, position: int, axis: int, channels: int) -> Affine | None:
+    """What `op` does to its input at `position`, if it scales and shifts each index of `axis`."""
+    if isinstance(op, BatchNorm):
+        return _batch_norm_affine(op) if op.axis == axis else None
+    assert isinstance(op, Binary)
+    other, rank = real_constant(op.inputs[1 - position]), len(op.inputs[position].shape or ())
+    if other is None or other.ndim > rank or other.size not in (1, channels):
+        return None
+    if other.size > 1 and ((1,) * (rank - other.ndim) + other.shape)[axis] != channels:
+        return None
+    values, ones, zeros = np.broadcast_to(other.reshape(-1), channels), np.ones(channels), np.zeros(channels)
+    if op.function == "div":
+        return (1 / values, zeros) if position == 0 and values.all() else None
+    difference = (ones, -values) if position == 0 else (-ones, values)
+    return {"add": (ones, values), "sub": difference, "mul": (values, zeros)}.get(op.function)
+
+
+def _batch_norm_affine(op: BatchNorm) -> Affine | None:
+    statistics = [found.reshape(-1) for value in op.inputs[1:] if (found := real_constant(value)) is not None]
+    if len(statistics) < 4:
+        return None
+    scale, offset, mean, variance = statistics
+    if not np.all(variance + op.epsilon > 0):
+        return None
+    factor = scale / np.sqrt(variance + op.epsilon)
+    return factor, offset - mean * factor
+
+
+def _scaled_operands(layer: Layer, affine: Affine, edit: Editor) -> list[Value]:
+    """The weights and the bias with `affine` applied, or nothing where that cannot be done."""
+    factor, offset = affine
+    weights, dtype = layer.weights, layer.output.dtype
+    bias = np.zeros(len(factor)) if layer.bias is None else real_constant(layer.bias)
+    if bias is None or not (np.isfinite(factor).all() and np.isfinite(offset).all()):
+        return []
+    if np.any(factor != 1):
+        if weights.data is None or weights.dtype.kind != "f":
+            return []
+        weights = edit.constant(weights.name, _scaled_weights(layer, factor).astype(weights.dtype))
+    stem = f"{layer.output.name}_bias" if layer.bias is None else layer.bias.name
+    return [weights, edit.constant(stem, (bias.reshape(-1) * factor + offset).astype(dtype))]
+
+
+def _scaled_weights(layer: Layer, factor: Array) -> Array:
+    weights = layer.weights.array
+    if not isinstance(layer, FullyConnected) and layer.weight_layout is WeightLayout.IOK:
+        grouped = weights.reshape(layer.groups, -1, weights.shape[1], math.prod(weights.shape[2:]))
+        return np.asarray(grouped * factor.reshape(layer.groups, 1, -1, 1)).reshape(weights.shape)
+    return np.asarray(weights * factor.reshape([-1 if n == units_axis(layer) else 1 for n in range(weights.ndim)]))
+
+
+@rule(BatchNorm)
+def expand_batch_norm(op: BatchNorm, edit: Editor) -> Outcome:
+    """A batch norm with no layer to join becomes a depthwise convolution, whose channels each get their own scale
+    when it is quantised. Where the tensor is no image, it becomes a product and a sum."""
+    affine, rank, stem = _batch_norm_affine(op), len(op.input.shape or ()), op.output.name
+    if affine is None or not rank or op.input.dtype.kind != "f":
+        return None
+    factor, offset = (part.astype(op.input.dtype) for part in affine)
+    if rank in (3, 4) and op.axis in (1, rank - 1):
+        weights = edit.constant(f"{stem}_factor", factor.reshape(-1, *(1,) * (rank - 1)))
+        operands = [op.input, weights, edit.constant(f"{stem}_offset", offset)]
+        strides, last = (1,) * (rank - 2), op.axis != 1
+        conv = Conv(operands, strides=strides, groups=len(factor), channels_last=last, rounding=op.rounding)
+        return edit.replace(op, conv)
+    shape = (-1,) + (1,) * (rank - 1 - op.axis)
+    factors = edit.constant(f"{stem}_factor", factor.reshape(shape))
+    offsets = edit.constant(f"{stem}_offset", offset.reshape(shape))
+    scaled = edit.emit(Binary([op.input, factors], function="mul", rounding=op.rounding), f"{stem}_scaled")
+    return edit.replace(op, Binary([scaled, offsets], function="add", rounding=op.rounding))
+
+
+@rule(Binary)
+def recognise_activation(op: Binary, edit: Editor) -> Outcome:
+    """Name the usual spellings of SiLU, hard sigmoid and hard swish."""
+    if op.output.dtype.kind != "f" or op.activation is not Activation.NONE:
+        return None
+
+    def becomes(source: Value, **attributes: Any) -> Outcome:
+        return edit.replace(op, Unary([source], rounding=op.rounding, **attributes))
+
+    for source, gate in _factors(op):
+        maker = gate.producer
+        if isinstance(maker, Unary) and maker.input is source:
+            if maker.function == "sigmoid":
+                return becomes(source, function="silu")
+            if maker.function == "hard_sigmoid" and np.allclose((maker.alpha, maker.beta), (1 / 6, 0.5), 1e-6, 0):
+                return becomes(source, function="hard_swish")
+    sixfold = _operand_beside(op, "div", 6) or _operand_beside(op, "mul", 1 / 6)
+    if sixfold is None:
+        return None
+    if shifted := _under_shifted_relu6(sixfold):
+        return becomes(shifted, function="hard_sigmoid", alpha=1 / 6, beta=0.5)
+    for source, gate in _factors(sixfold.producer):
+        if _under_shifted_relu6(gate) is source:
+            return becomes(source, function="hard_swish")
+    return None
+
+
+def _factors(op: Op | None) -> list[tuple[Value, Value]]:
+    """The inputs of a product, both ways round."""
+    if not isinstance(op, Binary) or op.function != "mul" or op.activation is not Activation.NONE:
+        return []
+    return [(op.inputs[0], op.inputs[1]), (op.inputs[1], op.inputs[0])]
+
+
+def _operand_beside(op: Op | None, function: str, number: float) -> Value | None:
+    """x, where `op` computes `function`(x, `number`), its activation aside."""
+    if not isinstance(op, Binary) or op.function != function:
+        return None
+    for value, other in (op.inputs, op.inputs[::-1])[: 1 if function == "div" else 2]:
+        data = other.data
+        fits = data is not None and data.size == 1 and data.ndim <= len(value.shape or ())
+        if fits and math.isclose(other.array.item(), number, rel_tol=1e-6):
+            return value
+    return None
+
+
+def _under_shifted_relu6(value: Value) -> Value | None:
+    """x, where `value` is relu6(x + 3)."""
+    maker, activation = value.producer, Activation.RELU6
+    if maker is not None and clamp_bounds(maker) == activation.bounds:
+        maker, activation = maker.input.producer, Activation.NONE
+    return _operand_beside(maker, "add", 3) if isinstance(maker, Binary) and maker.activation is activation else None
+
+
+FUSION_RULES: list[Rule[Any]] = [
+    drop_identity,
+    matmul_as_fully_connected,
+    recognise_activation,
+    fold_into_layer,
+    expand_batch_norm,
+    fuse_activation,
+]

@@ -1,0 +1,35 @@
+"""Removing operators that repeat another's work."""
+
+from __future__ import annotations
+
+from snugnet.ir import Op
+from snugnet.ir.ops import Quantize, Transpose
+from snugnet.passes.engine import Editor, Outcome, rule
+
+
+@rule(Quantize, Transpose)
+def merge_twins(op: Op, edit: Editor) -> Outcome:
+    """Compute once what several operators compute from one tensor."""
+    twins = [other for other in op.input.uses if _computes_the_same(op, other)]
+    if len(twins) < 2:
+        return None
+    # Which twin runs first is not known, so the one that stays goes straight after the tensor's producer.
+    maker = op.input.producer
+    place = edit.graph.ops[0] if maker is None else edit.graph.following(maker)
+    first, *others = twins
+    if place is not first:
+        first = first.clone(first.inputs, outputs=first.outputs)
+        edit.graph.add(first, before=place)
+        edit.graph.remove(twins[0])
+        edit.revisit([first])
+    for other in others:
+        outcome = edit.forward(other.output, first.output)
+    return outcome
+
+
+def _computes_the_same(op: Op, other: Op) -> bool:
+    return (
+        type(op) is type(other)
+        and (op.output.dtype, op.output.quant) == (other.output.dtype, other.output.quant)
+        and op.attributes() == other.attributes()
+    )
