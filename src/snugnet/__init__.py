@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from snugnet.formats import load as load
     from snugnet.formats import save as save
     from snugnet.ir import Model as Model
+    from snugnet.jobs.optimize import optimize as optimize
+    from snugnet.jobs.unfold import unfold as unfold
+    from snugnet.jobs.verify import verify as verify
 
 __version__ = "0.1.0"
 
@@ -21,6 +24,9 @@ _HOMES = {
     "Model": "ir",
     "load": "formats",
     "save": "formats",
+    "optimize": "jobs.optimize",
+    "unfold": "jobs.unfold",
+    "verify": "jobs.verify",
 }
 
 __all__ = ["SnugnetError"]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from snugnet.ir import Op, Pads, Shape, Value
-from snugnet.ir.ops import Elementwise, Identity, Reshape, SpaceToDepth, Squeeze, Transpose, Unsqueeze
+from snugnet.ir.ops import Elementwise, Identity, Opaque, Reshape, SpaceToDepth, Squeeze, Transpose, Unsqueeze
 from snugnet.ir.types import element_count
 
 NO_CELLS = (0, 0)
@@ -69,6 +69,8 @@ def carry(border: Border, padded: Value, op: Op) -> tuple[Border, dict[str, Any]
         widths = _reshaped(border, op)
         shape = tuple(size - sum(width) if size > 0 else size for size, width in zip(op.shape, widths, strict=True))
         return replace(border, widths=widths), {"shape": shape}
+    if isinstance(op, Opaque):
+        raise Obstacle(f"{op.label} reads it, and is left alone: {op.reason}")
     raise Obstacle(f"{op.label} reads it, and has no padding of its own")
 
 

@@ -53,11 +53,6 @@ class OnnxDialect(Dialect):
             raise Obstacle(f"ONNX needs the pads of {op.label} to be smaller than its window")
         return Spelling(pads)
 
-    def refusal(self, op: Op) -> str | None:
-        from snugnet.formats.onnx import refusal
-
-        return refusal(op)
-
 
 @dataclass(frozen=True)
 class TfliteDialect(Dialect):

@@ -1,0 +1,24 @@
+"""snugnet optimize"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from snugnet.cli import options
+from snugnet.cli.rewriting import rewrite_file
+
+
+@click.command("optimize")
+@options.model
+@options.output
+@options.target
+@options.prefer
+@options.as_json
+def command(source: Path, destination: Path, as_json: bool, **choices: Any) -> None:
+    """Fold the pads and constants of MODEL, verify the result, and only then write it."""
+    from snugnet.jobs.optimize import optimize
+
+    rewrite_file(source, destination, lambda model: optimize(model, **choices), as_json)

@@ -1,0 +1,26 @@
+"""What the commands that turn one model file into another share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from snugnet.cli import output
+from snugnet.files import refuse_overwrite
+
+if TYPE_CHECKING:
+    from snugnet.ir import Model
+    from snugnet.jobs.optimize import Rewritten
+
+
+def rewrite_file(source: Path, destination: Path, job: Callable[[Model], Rewritten], as_json: bool) -> None:
+    from snugnet.formats import load, save
+
+    refuse_overwrite(destination, source)
+    result = job(load(source))
+    save(result.model, destination)
+    if as_json:
+        output.emit_json(result.report.to_json())
+    else:
+        output.say(f"{result.report}\nWrote {destination}.")

@@ -1,0 +1,160 @@
+"""What a rewrite changed, as text and as JSON."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from snugnet.ir import Model, Op
+from snugnet.ir.memory import peak_bytes
+from snugnet.ir.ops import Convolution, Deferred, Opaque, Pad
+from snugnet.jobs.verify.verdict import Verification, counted
+from snugnet.passes.constants import FILE_CONSTANT_RULES
+from snugnet.passes.engine import Trace, apply_rules
+from snugnet.passes.pads import PAD_RULES
+
+_PAD_NAMES = {"pad", "padv2", "mirror_pad"}
+_MOST_LISTED = 50
+
+
+def is_pad(op: Op) -> bool:
+    return isinstance(op, Pad) or (isinstance(op, Deferred | Opaque) and op.type_name.lower() in _PAD_NAMES)
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Pads and operators are those of every graph. The rest is the main graph's, with an open size counted as 1."""
+
+    pads: int
+    operators: int
+    peak_bytes: int
+    macs: int
+
+    @classmethod
+    def of(cls, model: Model) -> Figures:
+        ops = [op for graph in model.graphs() for op in graph]
+        sized = (op for op in model.graph if not isinstance(op, Convolution) or op.weights.type.is_static)
+        return cls(sum(map(is_pad, ops)), len(ops), peak_bytes(model.graph), sum(op.macs() for op in sized))
+
+
+@dataclass(frozen=True)
+class Kept:
+    """An operator that was not rewritten. `absorbed_by` names what runs a pad without a copy all the same."""
+
+    name: str
+    reason: str
+    absorbed_by: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Trade:
+    """What grown kernels cost and gained, against the same rewrite without them."""
+
+    pads_removed: int
+    macs_paid: int
+    bytes_saved: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    before: Figures
+    after: Figures
+    rewrites: dict[str, int]
+    """How often each rule applied."""
+    kept: tuple[Kept, ...]
+    verification: Verification
+    trade: Trade | None = None
+    notes: tuple[str, ...] = ()
+    subject: str = "pad"
+    """What `kept` lists."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "before": asdict(self.before),
+            "after": asdict(self.after),
+            "rewrites": self.rewrites,
+            "kept": [{**asdict(entry), "absorbed_by": list(entry.absorbed_by)} for entry in self.kept],
+            "trade": asdict(self.trade) if self.trade else None,
+            "notes": list(self.notes),
+            "verification": self.verification.to_json(),
+        }
+
+    def __str__(self) -> str:
+        parts = [self._table(), self._changes(), self._kept(), list(self.notes), [str(self.verification)]]
+        return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+    def _table(self) -> list[str]:
+        columns = [
+            (f"{each.pads:,}", f"{each.operators:,}", _bytes_text(each.peak_bytes), f"{each.macs:,}")
+            for each in (self.before, self.after)
+        ]
+        rows = [("", "before", "after"), *zip(("pads", "operators", "peak activations", "MACs"), *columns, strict=True)]
+        width = max(len(cell) for row in rows for cell in row[1:])
+        return [f"{title:16}  {before:>{width}}  {after:>{width}}" for title, before, after in rows]
+
+    def _changes(self) -> list[str]:
+        rules = ", ".join(f"{name.replace('_', ' ')} ({count:,})" for name, count in self.rewrites.items())
+        lines = [f"Rewrites: {rules}."] if rules else []
+        if trade := self.trade:
+            lines.append(
+                f"Grown kernels remove {counted(trade.pads_removed, 'pad')}: they cost {trade.macs_paid:,} MACs "
+                f"and save {_bytes_text(trade.bytes_saved)} of the peak."
+            )
+        return lines
+
+    def _kept(self) -> list[str]:
+        if not self.kept:
+            return []
+        absorbers = Counter(name for entry in self.kept for name in entry.absorbed_by)
+        absorbed = "".join(f"; {name} absorbs {count:,}" for name, count in absorbers.items())
+        lines = [f"{counted(len(self.kept), self.subject)} left in the file{absorbed}:"]
+        for entry in self.kept[:_MOST_LISTED]:
+            mark = f" [absorbed by {' and '.join(entry.absorbed_by)}]" if entry.absorbed_by else ""
+            lines.append(f"  {entry.name!r}{mark}: {entry.reason}")
+        if len(self.kept) > _MOST_LISTED:
+            lines.append(f"  and {len(self.kept) - _MOST_LISTED:,} more, which --json lists")
+        return lines
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """A rewritten model, and the summary of how it came about."""
+
+    model: Model
+    report: Summary
+
+
+def _bytes_text(count: int) -> str:
+    return f"{count:,} B" if abs(count) < 10 << 10 else f"{count >> 10:,} KiB"
+
+
+def rule_counts(trace: Trace) -> dict[str, int]:
+    return dict(Counter(event.rule for event in trace.applied if event.rule != "refine_shapes"))
+
+
+def kept_pads(model: Model, trace: Trace) -> tuple[Kept, ...]:
+    """Each pad of the model, with the reason that `trace` gives for it."""
+    kept = []
+    for graph in model.graphs():
+        if not (pads := [op for op in graph if is_pad(op)]):
+            continue
+        as_run = graph.copy()
+        copies = dict(zip(graph, as_run, strict=True))
+        apply_rules(as_run, [*FILE_CONSTANT_RULES, *PAD_RULES])
+        for pad in pads:
+            absorbers = ("Session",) if isinstance(pad, Pad) and copies[pad] not in as_run else ()
+            kept.append(Kept(pad.output.name, _reason(pad, trace), absorbers))
+    return tuple(kept)
+
+
+def _reason(pad: Op, trace: Trace) -> str:
+    if reasons := trace.declined.get(pad):
+        return "; ".join(dict.fromkeys(reasons.values()))
+    if isinstance(pad, Opaque):
+        return pad.reason
+    if not isinstance(pad, Deferred):
+        return "the target needs it as an operator of its own"
+    if open_operands := [pad.inputs[index].name for index in pad.needs if pad.inputs[index].data is None]:
+        return f"its operand {open_operands[0]!r} is known only at run time"
+    return "the rank of its input is not known"

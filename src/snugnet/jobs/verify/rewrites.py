@@ -1,0 +1,195 @@
+"""Checking a rewritten model against the one that it came from.
+
+A tensor that keeps its name keeps its values. So the original runs once, and each rewritten region is fed from that
+run and compared where it ends. Errors of rounding then cannot pile up, and an operator that cannot run, or need not,
+is replaced by made-up outputs without hiding what comes after it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from snugnet.errors import SnugnetError, VerificationError
+from snugnet.ir import Array, Graph, Model, Op, Value
+from snugnet.ir.memory import activation_bytes
+from snugnet.ir.types import element_count
+from snugnet.jobs.data.arrays import fits
+from snugnet.jobs.verify.lockstep import Store, interleave, twins
+from snugnet.jobs.verify.trials import Trial
+from snugnet.jobs.verify.verdict import TOLERANCE, Difference, Verification, counted, mismatch, standard
+from snugnet.jobs.verify.whole import interface_difference
+from snugnet.passes.pads.bounds import least_value
+from snugnet.progress import track
+from snugnet.reference import evaluate_op, refusal
+
+_MOST_MACS = 20 * 10**9
+"""For a whole run, and for one operator."""
+_MOST_TENSOR_BYTES = 256 << 20
+_RUNS, _RUNS_WITH_OPEN_SIZES = 2, 3
+
+
+def verify_rewrite(original: Model, rewritten: Model) -> Verification:
+    """What was checked. Raises VerificationError if `rewritten`, an edited copy of `original`, differs from it."""
+    if difference := interface_difference(original.graph, rewritten.graph):
+        raise _failure(difference)
+    checks = [_Check(old, new) for old, new in zip(original.graphs(), rewritten.graphs(), strict=True)]
+    checks = [check for check in checks if check.ends]
+    if not checks:
+        return Verification("nothing that computes a value was rewritten")
+    runs = [(check, number) for check in checks for number in range(check.runs)]
+    for check, number in track(runs, "Verifying"):
+        check.run(Trial(0, number))
+
+    passed = [value for check in checks for value in check.passed]
+    missed = [value for check in checks for value in check.ends if value not in check.passed]
+    level = standard(TOLERANCE, any(value.dtype.kind == "f" for value in passed))
+    obstacle = next((check.obstacle for check in checks if check.obstacle), "")
+    if not obstacle and any(check.old is not original.graph for check in checks):
+        obstacle = "it has nested graphs"
+    inputs = f"on random and extreme inputs, {level}"
+    checked = f"the whole model {inputs}"
+    if obstacle or missed:
+        regions = f"{len(passed):,} of {counted(len(passed) + len(missed), 'rewritten region')}"
+        checked = f"{regions} {inputs}" + (f"; the whole model was not run: {obstacle}" if obstacle else "")
+    return Verification(checked, unchecked=tuple(f"the region that ends in {value.name!r}" for value in missed))
+
+
+def _failure(difference: Difference) -> VerificationError:
+    return VerificationError(f"the rewritten model differs from the original: {difference}")
+
+
+@dataclass
+class _Check:
+    """One graph, before and after. A region's end is a tensor that kept its name but is computed in another way."""
+
+    old: Graph
+    new: Graph
+    passed: set[Value] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.twin = {new: old for new, old in twins(self.old, self.new).items() if old.data is None}
+        self.twin.update(zip(self.new.inputs, self.old.inputs, strict=True))
+        self.twin.update(zip(self.new.outputs, self.old.outputs, strict=True))
+        self.shared = set(self.twin.values())
+        changed = [op for op in self.new if not self._is_unchanged(op)]
+        self.folded = {old: new for new, old in self.twin.items() if new.data is not None and old.data is None}
+        made = (self.twin[value] for op in changed for value in op.outputs if value in self.twin)
+        self.ends = dict.fromkeys([*made, *self.folded])
+        self.obstacle = _obstacle(self.old) if self.ends else ""
+        self.computed = self._near(changed) if self.obstacle else set(self.old)
+        self.steps = interleave(self.old.ops, changed, self.twin)
+        is_open = any(element_count(value.type.open_shape) is None for value in self.old.inputs)
+        self.runs = _RUNS_WITH_OPEN_SIZES if is_open else _RUNS
+
+    def _is_unchanged(self, op: Op) -> bool:
+        before = self.twin[op.output].producer if op.outputs and op.output in self.twin else None
+        if before is None or type(before) is not type(op) or len(before.inputs) != len(op.inputs):
+            return False
+        same_inputs = all(
+            self.twin.get(new) is old or (new.data is not None and new.data is old.data and new.quant == old.quant)
+            for new, old in zip(op.inputs, before.inputs, strict=True)
+        )
+        same_outputs = [self.twin.get(value) for value in op.outputs] == before.outputs
+        # Nested graphs are checked by themselves.
+        return same_inputs and same_outputs and op.attributes() | {"bodies": ()} == before.attributes() | {"bodies": ()}
+
+    def _near(self, changed: list[Op]) -> set[Op]:
+        """The original's operators in the regions, and the cheap ones that lead to them."""
+        wanted = {*self.ends, *(self.twin[value] for op in changed for value in op.inputs if value in self.twin)}
+        near = set()
+        for op in reversed(self.old.ops):
+            replaceable = _macs(op) and all(self._can_make_up(value) and value not in self.ends for value in op.outputs)
+            if not wanted.isdisjoint(op.outputs) and not replaceable and _can_run(op):
+                near.add(op)
+                wanted.update(op.inputs)
+        return near
+
+    def _can_make_up(self, value: Value) -> bool:
+        sized = value.shape is not None and activation_bytes(value) <= _MOST_TENSOR_BYTES
+        return sized and value in self.shared and value.dtype.kind in "biuf"
+
+    def run(self, trial: Trial) -> None:
+        reads = [self.twin.get(value, value) for op in self.steps if self._runs(op) for value in op.inputs]
+        store = Store([*reads, *self.ends])
+        wanted, genuine = set(reads), set[Value]()
+        for value in self.old.inputs:
+            if value in wanted and self._can_make_up(value):
+                store.put(value, trial.tensor(value))
+        for value, array in self.old.defaults.items():
+            store.put(value, array)
+        for op in self.steps:
+            results = self._evaluate(op, store) if self._runs(op) else None
+            if op in self.new:
+                self._settle(op, results, store, genuine, trial)
+            elif isinstance(results, list) and all(map(fits, (array.shape for array in results), op.outputs)):
+                genuine.update(op.outputs)
+                for value, array in zip(op.outputs, results, strict=True):
+                    store.put(value, array)
+                    if value in self.folded:
+                        self._compare(value, store.take(value), self.folded[value].array, trial)
+            else:
+                for value in op.outputs:
+                    # Where the run itself failed, the sizes of this trial may not suit the model.
+                    fixed = op not in self.computed or element_count(value.type.open_shape) is not None
+                    if value in wanted and fixed and self._can_make_up(value):
+                        store.put(value, trial.tensor(value, least_value(value)))
+
+    def _runs(self, op: Op) -> bool:
+        return op in self.computed or op in self.new
+
+    def _evaluate(self, op: Op, store: Store) -> list[Array] | SnugnetError | None:
+        """None if an input is missing, or the operator is beyond the reference."""
+        taken = [store.take(value if value.data is not None else self.twin.get(value, value)) for value in op.inputs]
+        arrays = [array for array in taken if array is not None]
+        if len(arrays) < len(taken) or not _can_run(op):
+            return None
+        try:
+            return evaluate_op(op, arrays)
+        except SnugnetError as error:
+            return error
+
+    def _settle(
+        self, op: Op, results: list[Array] | SnugnetError | None, store: Store, genuine: set[Value], trial: Trial
+    ) -> None:
+        """Keep the outputs of a rewritten operator, or compare them if they end a region."""
+        for index, value in enumerate(op.outputs):
+            if value not in self.twin:
+                if isinstance(results, list):
+                    store.put(value, results[index])
+                continue
+            end = self.twin[value]
+            want = store.take(end)
+            if end in genuine and isinstance(results, SnugnetError):
+                raise _failure(Difference(end.name, f"can no longer be computed ({results})", trial.title))
+            if end in genuine and isinstance(results, list):
+                self._compare(end, want, results[index], trial)
+
+    def _compare(self, end: Value, want: Array | None, got: Array, trial: Trial) -> None:
+        if want is None:
+            return
+        if detail := mismatch(want, got, TOLERANCE):
+            raise _failure(Difference(end.name, detail, trial.title))
+        self.passed.add(end)
+
+
+def _can_run(op: Op) -> bool:
+    return not _is_too_large(op) and refusal(op) is None
+
+
+def _is_too_large(op: Op) -> bool:
+    computed = (value for value in (*op.inputs, *op.outputs) if value.data is None)
+    return _macs(op) > _MOST_MACS or any(activation_bytes(value) > _MOST_TENSOR_BYTES for value in computed)
+
+
+def _macs(op: Op) -> int:
+    return op.macs() if all(value.type.is_static for value in op.inputs[1:2]) else 0
+
+
+def _obstacle(graph: Graph) -> str:
+    """Why the whole graph is not run, or nothing."""
+    for op in graph:
+        if refusal(op):
+            return f"snugnet cannot run {op.label}"
+    if sum(map(_macs, graph)) > _MOST_MACS or any(map(_is_too_large, graph)):
+        return "it is too large"
+    return next((f"the rank of input {value.name!r} is not known" for value in graph.inputs if value.shape is None), "")

@@ -1,0 +1,82 @@
+"""When two tensors count as equal, and what a verification found."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from snugnet.ir import Array
+from snugnet.ir.types import shape_text
+
+TOLERANCE = 1e-4
+_HALF_PRECISION_TOLERANCE = 4e-3
+
+
+@dataclass(frozen=True)
+class Difference:
+    tensor: str
+    detail: str
+    trial: str = ""
+    """The inputs on which it showed."""
+
+    def __str__(self) -> str:
+        return f"tensor {self.tensor!r} {self.detail}" + (f", on {self.trial}" if self.trial else "")
+
+
+@dataclass(frozen=True)
+class Verification:
+    """True if the models agree. `checked` says what was compared, and `unchecked` what could not be."""
+
+    checked: str
+    difference: Difference | None = None
+    tolerance: float = TOLERANCE
+    unchecked: tuple[str, ...] = ()
+
+    @property
+    def agrees(self) -> bool:
+        return self.difference is None
+
+    def __bool__(self) -> bool:
+        return self.agrees
+
+    def to_json(self) -> dict[str, Any]:
+        return {"agrees": self.agrees, **asdict(self), "unchecked": list(self.unchecked)}
+
+    def __str__(self) -> str:
+        if self.difference is not None:
+            return f"The models differ: {self.difference}."
+        return "\n".join([f"Verified: {self.checked}.", *(f"Not checked: {entry}." for entry in self.unchecked)])
+
+
+def standard(tolerance: float, has_floats: bool) -> str:
+    """What agreement meant, for a sentence."""
+    return f"integers equal, floats within {tolerance:g}" if has_floats else "bit for bit"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def mismatch(want: Array, got: Array, tolerance: float) -> str | None:
+    """How `got` differs from `want`, if it does.
+
+    A float may be off by `tolerance` times the sum of its own size and the tensor's root mean square.
+    """
+    if (want.dtype, want.shape) != (got.dtype, got.shape):
+        return f"is {want.dtype}{shape_text(want.shape)} in one and {got.dtype}{shape_text(got.shape)} in the other"
+    if np.array_equal(want, got):
+        return None
+    with np.errstate(all="ignore"):
+        first, second = want.astype(np.float64), got.astype(np.float64)
+        wrong = want != got
+        if want.dtype.kind == "f":
+            if want.dtype.itemsize == 2 and tolerance:
+                tolerance = max(tolerance, _HALF_PRECISION_TOLERANCE)
+            typical = float(np.sqrt(np.mean(np.square(np.nan_to_num(first, posinf=0, neginf=0)))))
+            wrong = ~np.isclose(second, first, rtol=tolerance, atol=tolerance * typical, equal_nan=True)
+        if not wrong.any():
+            return None
+        gap = np.abs(first - second)[wrong].max()
+    return f"differs in {np.count_nonzero(wrong):,} of {counted(want.size, 'value')}, by up to {gap:.4g}"
