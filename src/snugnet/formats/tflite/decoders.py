@@ -64,6 +64,11 @@ def _check_accumulator(node: Node, x: Value, has_bias: bool) -> None:
         raise UnsupportedError("it asks for a 32-bit sum of 16-bit inputs and has no bias")
 
 
+def _check_weights(weights: Value) -> None:
+    if weights.dtype == np.int8 and weights.quant and any(weights.quant.zero_points):
+        raise UnsupportedError("its int8 weights have a zero point, which runtimes refuse or ignore")
+
+
 def _groups(node: Node, depth: Any) -> int:
     channels = node.shape(0, rank=4)[3]
     return max(channels // depth, 1) if isinstance(channels, int) and isinstance(depth, int) and depth else 1
@@ -72,11 +77,13 @@ def _groups(node: Node, depth: Any) -> int:
 @_decodes("CONV_2D", inputs=(2, 3))
 def _conv(node: Node) -> Op:
     _check_accumulator(node, node.inputs[0], len(node.inputs) > 2)
+    _check_weights(node.inputs[1])
     return ops.Conv(list(node.inputs), groups=_groups(node, node.shape(1, rank=4)[3]), **_window(node))
 
 
 @_decodes("DEPTHWISE_CONV_2D", inputs=(2, 3))
 def _depthwise_conv(node: Node) -> Op:
+    _check_weights(node.inputs[1])
     # Runtimes take the depth multiplier from the shapes, and some files have a wrong one in their options.
     return ops.Conv(list(node.inputs), groups=_groups(node, 1), weight_layout=ops.WeightLayout.IKO, **_window(node))
 
@@ -90,6 +97,7 @@ def _conv_3d(node: Node) -> Op:
 def _transpose_conv(node: Node) -> Op:
     _, weights, x, *bias = node.inputs
     _check_accumulator(node, x, bool(bias))
+    _check_weights(weights)
     strides = node.spatial("stride_{}")
     if min(strides) < 1:
         node.fail(f"strides {list(strides)} must be positive")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +18,8 @@ from snugnet.formats.tflite.schema import IDENTIFIER, VERSION
 from snugnet.formats.tflite.tables import Table, decode
 from snugnet.formats.tflite.tensor_reader import read_tensor, text, unique_names
 from snugnet.ir import Array, Graph, Model, Op, Value, limits, validate
-from snugnet.ir.inference import refine_outputs
-from snugnet.ir.ops import Opaque
+from snugnet.ir.inference import output_shapes
+from snugnet.ir.ops import Opaque, Windowed
 
 T = TypeVar("T")
 
@@ -60,7 +61,8 @@ def _stored(data: bytes, inside: Array | None, offset: int, size: int) -> Array 
 def _check_expansion(subgraphs: Sequence[Table]) -> None:
     """Sparse tensors are made dense, so a small file could otherwise ask for any amount of memory."""
     sparse = (table for graph in subgraphs for table in graph["tensors"] or () if table["sparsity"] is not None)
-    if sum(abs(np.prod((table["shape"] or ())[: limits.MAX_RANK], dtype=float)) for table in sparse) > limits.MAX_SPARSE_CELLS:
+    cells = sum(abs(math.prod((table["shape"] or ())[: limits.MAX_RANK])) for table in sparse)
+    if cells > limits.MAX_SPARSE_CELLS:
         raise ModelError(f"the model's sparse tensors exceed the limit of {limits.MAX_SPARSE_CELLS:,} cells")
 
 
@@ -83,6 +85,18 @@ def _read_graph(data: bytes, table: Table, codes: Sequence[Table], buffers: Sequ
     return _GraphReader(data, table, codes, buffers).read(open_sizes=True)
 
 
+def _settle_ranks(op: Op) -> None:
+    """Later operators need these ranks. Old converters omit them or add axes of size 1, which runtimes ignore."""
+    if isinstance(op, Windowed) and op.output.type.rank == op.input.type.rank:
+        return
+    for value, shape in zip(op.outputs, output_shapes(op), strict=False):
+        declared = value.shape
+        if shape is None or len(shape) == value.type.rank:
+            continue
+        if declared is None or [size for size in declared if size != 1] == [size for size in shape if size != 1]:
+            value.type = value.type.with_shape(shape)
+
+
 class _GraphReader:
     def __init__(self, data: bytes, table: Table, codes: Sequence[Table], buffers: Sequence[Array | None]) -> None:
         self.data, self.table, self.codes = data, table, codes
@@ -100,7 +114,9 @@ class _GraphReader:
         return [_entry(self.values, index, owner, "tensor") for index in indices or ()]
 
     def read(self, open_sizes: bool = False) -> Graph:
-        record = SubgraphRecord(self.table | {"tensors": None, "operators": None}, len(self.values), len(self.operators))
+        record = SubgraphRecord(
+            self.table | {"tensors": None, "operators": None}, len(self.values), len(self.operators)
+        )
         graph = Graph(text(self.table["name"]), record)
         graph.inputs = self.tensors(self.table["inputs"], "the model's input")
         graph.outputs = self.tensors(self.table["outputs"], "the model's output")
@@ -132,13 +148,12 @@ class _GraphReader:
         owner = f"operator {index} ({name})"
         operands = [None if n == -1 else _entry(self.values, n, owner, "tensor") for n in table["inputs"] or ()]
         outputs = self.tensors(table["outputs"], owner)
-        # An empty shape is a scalar's only where the file says so.
-        unranked = [n for n in table["outputs"] or () if not (self.values[n].shape or self.records[n].table["has_rank"])]
-        for n in unranked:
-            self.values[n].type = self.values[n].type.with_shape(None)
+        for n in table["outputs"] or ():
+            # An empty shape is a scalar's only where the file says so.
+            if not (self.values[n].shape or self.records[n].table["has_rank"]):
+                self.values[n].type = self.values[n].type.with_shape(None)
         op = read_operator(name, self.with_custom_options(table), operands, outputs)
-        if unranked:
-            refine_outputs(op)
+        _settle_ranks(op)
         return op
 
     def with_custom_options(self, table: Table) -> Table:

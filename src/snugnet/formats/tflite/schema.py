@@ -77,12 +77,8 @@ UNIONS = {
         "StablehloGatherOptions StablehloTransposeOptions DilateOptions StablehloRngBitGeneratorOptions "
         "ReduceWindowOptions StableHLOCompositeOptions StablehloShiftLeftOptions StablehloCaseOptions"
     ),
-    "QuantizationDetails": _enumeration(
-        "NONE CustomQuantization BlockwiseQuantization MultiAxisQuantization"
-    ),
-    "SparseIndexVector": _enumeration(
-        "NONE Int32Vector Uint16Vector Uint8Vector"
-    ),
+    "QuantizationDetails": _enumeration("NONE CustomQuantization BlockwiseQuantization MultiAxisQuantization"),
+    "SparseIndexVector": _enumeration("NONE Int32Vector Uint16Vector Uint8Vector"),
 }
 """The tables that each union may hold, by their tag, which is the field before the union's own."""
 
