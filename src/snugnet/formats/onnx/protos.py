@@ -33,7 +33,9 @@ def label(node: NodeProto) -> str:
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [graph for attribute in node.attribute for graph in _graphs_in(attribute)]
+    """In the order of the node's attributes, except that an If's branch for true always comes first."""
+    attributes = sorted(node.attribute, key=lambda attribute: attribute.name != "then_branch")
+    return [graph for attribute in attributes for graph in _graphs_in(attribute)]
 
 
 def _graphs_in(attribute: AttributeProto) -> Sequence[GraphProto]:

@@ -19,7 +19,7 @@ class Opaque(Op):
     """An operator that is kept with its source record and written back untouched. It may have side effects.
 
     `bodies` are its nested graphs. What they read from outside is among their inputs, under the outer name, and
-    among this operator's inputs.
+    among this operator's inputs. ONNX's If has its branch for true first.
     """
 
     type_name: str
