@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from snugnet.formats import load as load
     from snugnet.formats import save as save
     from snugnet.ir import Model as Model
+    from snugnet.jobs.bench import bench as bench
+    from snugnet.jobs.demo import demo as demo
     from snugnet.jobs.optimize import optimize as optimize
+    from snugnet.jobs.run import run as run
     from snugnet.jobs.unfold import unfold as unfold
     from snugnet.jobs.verify import verify as verify
 
@@ -24,6 +27,9 @@ _HOMES = {
     "Model": "ir",
     "load": "formats",
     "save": "formats",
+    "run": "jobs.run",
+    "bench": "jobs.bench",
+    "demo": "jobs.demo",
     "optimize": "jobs.optimize",
     "unfold": "jobs.unfold",
     "verify": "jobs.verify",

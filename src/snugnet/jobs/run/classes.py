@@ -1,0 +1,68 @@
+"""The top classes of a classifier, a detector or a segmenter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from snugnet.ir import Array, Graph, Value
+from snugnet.ir.ops import ArgReduce, DetectionPostProcess
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`score` is the output's real value, or for a segmenter the class's share of the pixels."""
+
+    index: int
+    label: str | None
+    score: float
+
+
+def class_count(graph: Graph) -> int | None:
+    """The length of a classifier's scores: its one output, with one long axis after the batch."""
+    shape = graph.outputs[0].shape if len(graph.outputs) == 1 else None
+    sizes = [size for axis, size in enumerate(shape or ()) if size != 1 and (axis or isinstance(size, int))]
+    return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], int) else None
+
+
+def rank_classes(graph: Graph, arrays: Sequence[Array], names: Mapping[int, str], top: int) -> list[Prediction]:
+    """Empty where the outputs do not read as classes."""
+    found = _scored_classes(graph, dict(zip(graph.outputs, arrays, strict=True)), len(names))
+    if found is None:
+        return []
+    indices, scores = found
+    best = np.argsort(-scores, kind="stable")[:top]
+    return [Prediction(int(indices[n]), names.get(int(indices[n])), float(scores[n])) for n in best]
+
+
+def real_values(value: Value, array: Array) -> Array:
+    if value.quant is None or array.dtype.kind == "f":
+        return array.astype(np.float64)
+    scales, zero_points = value.quant.broadcast(array.ndim)
+    return np.asarray((array - zero_points) * scales, np.float64)
+
+
+def _scored_classes(graph: Graph, results: Mapping[Value, Array], labelled: int) -> tuple[Array, Array] | None:
+    for op in {value.producer for value in results}:
+        if isinstance(op, DetectionPostProcess) and set(op.outputs) <= set(results):
+            _, classes, scores, count = (results[value].reshape(-1) for value in op.outputs)
+            return classes[: int(count[0])], scores[: int(count[0])]
+    if len(results) != 1:
+        return None
+    [(value, array)] = results.items()
+    if array.dtype.kind not in "iuf" or not array.size:
+        return None
+    if isinstance(value.producer, ArgReduce) or (value.quant is None and array.dtype.kind == "i" and labelled):
+        return _shares(array)
+    if array.size == class_count(graph):
+        return np.arange(array.size), real_values(value, array).reshape(-1)
+    if array.ndim == 4 and len(array) == 1 and labelled in (array.shape[1], array.shape[3]):
+        return _shares(array.argmax(3 if array.shape[3] == labelled else 1))
+    return None
+
+
+def _shares(class_map: Array) -> tuple[Array, Array]:
+    classes, counts = np.unique(class_map, return_counts=True)
+    return classes, counts / class_map.size

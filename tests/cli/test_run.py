@@ -1,0 +1,82 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from support.cli import refusal, succeeds
+from support.shared import SHARED, model_path, shared
+
+import snugnet
+from snugnet.ir.text import parse
+
+TORCHVISION = ["--mean", "0.485,0.456,0.406", "--std", "0.229,0.224,0.225"]
+SIGNED_UNIT = ["--mean", "127.5", "--std", "127.5"]
+NORMALISATION = {
+    "mobilenet_v2_pytorch_int8.tflite": TORCHVISION,
+    "keras_mobilenet_v1_025_128_int8.tflite": SIGNED_UNIT,
+    "mlperf_resnet8_f32.tflite": ["--mean", "0", "--std", "1"],
+}
+
+
+def known_answers():
+    """Each model's samples, with their class, its name and the label file."""
+    table = SHARED / "samples" / "samples.tsv"
+    answers = {}
+    for line in table.read_text().splitlines()[1:] if table.exists() else []:
+        sample, model, _, index, name, labels, _ = line.split("\t")
+        if model.endswith(".tflite") and not sample.endswith(".wav") and model != "deeplabv3_mnv2_513_uint8.tflite":
+            answers.setdefault(model, []).append((sample, int(index), name, labels.split()[0]))
+    return answers or {"absent.tflite": []}
+
+
+@pytest.mark.parametrize(("model", "answers"), known_answers().items(), ids=known_answers())
+def test_real_samples_get_their_classes(model, answers, tmp_path):
+    path = model_path(model)
+    inputs = [shared(f"samples/{sample}") for sample, *_ in answers]
+    if model == "tflm_person_detect_int8.tflite":
+        for index, image in enumerate(inputs):
+            inputs[index] = tmp_path / f"{index}.npy"
+            np.save(inputs[index], np.asarray(Image.open(image)).view(np.int8)[..., None])
+    options = ["--labels", shared(f"samples/{answers[0][3]}"), "--json", *NORMALISATION.get(model, [])]
+
+    results = json.loads(succeeds("run", path, "--input", *inputs, *options))
+
+    for result, (_, index, name, _) in zip(results, answers, strict=True):
+        best = next(each for each in result["classes"] if each["label"] != "background")
+        assert (best["index"], best["label"].split(",")[0]) == (index, name)
+
+
+@pytest.fixture
+def adder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    graph = parse("""
+        a = input : i8[1,3] q(1.0, 0)
+        b = input : i8[1,3] q(1.0, 0)
+        file = add a b
+        "\\u001b[2Jdifference" = sub a b
+        return file, "\\u001b[2Jdifference"
+    """)
+    snugnet.save(snugnet.Model(graph, "tflite"), "model.tflite")
+    np.save("a.npy", np.int8([[10, 20, 30], [0, 0, 0]]))
+    np.save("b.npy", np.int8([[1, 2, 3], [4, 5, 6]]))
+    return "model.tflite"
+
+
+def test_arrays_in_and_out(adder):
+    shown = succeeds("run", adder, "--input", "a.npy", "b.npy", "-o", "out.npz")
+
+    assert "11 22 33" in shown
+    assert "\\x1b[2Jdifference" in shown
+    with np.load("out.npz") as saved:
+        assert [saved[name].tolist() for name in saved] == [[[11, 22, 33], [4, 5, 6]], [[9, 18, 27], [-4, -5, -6]]]
+
+
+def test_mistakes_are_named(adder):
+    np.save("wide.npy", np.zeros((1, 3), np.int32))
+
+    assert "has 2 inputs, ['a', 'b'], but was given 1" in refusal("run", adder, "-i", "a.npy")
+    assert "holds int32, but input 'a' takes int8" in refusal("run", adder, "-i", "wide.npy", "wide.npy")
+    assert "cannot read absent.npy" in refusal("run", adder, "-i", "a.npy", "absent.npy")
+    assert "must end in .npz" in refusal("run", adder, "-i", "a.npy", "b.npy", "-o", "out.npy")
+    assert "is the input file" in refusal("run", adder, "-i", "a.npy", "b.npy", "-o", "b.npy")
+    assert "--input" in refusal("run", adder)
