@@ -53,7 +53,11 @@ def save(model: Model, path: PathLike) -> None:
             f"cannot save this {_TITLES[model.format]} model as {os.fspath(path)}, which names the {_TITLES[named]} "
             "format; change the extension, or use convert"
         )
-    write_bytes(path, to_bytes(model))
+    if model.format == "onnx":
+        # Its external data goes beside it.
+        import_module(f"{__name__}.onnx").save(model, path)
+    else:
+        write_bytes(path, to_bytes(model))
 
 
 def _read(data: bytes, folder: Path | None) -> Model:

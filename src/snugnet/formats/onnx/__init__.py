@@ -1,5 +1,6 @@
 """ONNX files."""
 
 from snugnet.formats.onnx.reader import read
+from snugnet.formats.onnx.writer import refusal, save, write
 
-__all__ = ["read"]
+__all__ = ["read", "refusal", "save", "write"]

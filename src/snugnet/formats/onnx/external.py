@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from pathlib import Path
 
@@ -9,9 +10,12 @@ import numpy as np
 from onnx import ModelProto, TensorProto
 
 from snugnet.errors import ModelError
+from snugnet.files import atomic_writer
 from snugnet.formats.onnx import protos
 from snugnet.formats.onnx.payloads import Payload, Payloads
 from snugnet.ir import limits
+
+_ALIGNMENT = 64
 
 
 def load_external(model: ModelProto, folder: Path | None, payloads: Payloads) -> frozenset[Path]:
@@ -62,3 +66,29 @@ def _extent(entries: dict[str, str], size: int, subject: str) -> tuple[int, int]
     if min(offset, length) < 0 or offset + length > size:
         raise ModelError(f"{subject} is truncated: it has {size} bytes, and {length} are wanted from {offset}")
     return offset, length
+
+
+def data_path(model_path: Path, avoided: frozenset[Path]) -> Path:
+    """A place beside the model for its external data."""
+    candidates = (model_path.with_name(f"{model_path.name}{f'.{n}' if n else ''}.data") for n in itertools.count())
+    return next(
+        path
+        for path in candidates
+        if not path.is_symlink() and not (path.exists() and any(map(path.samefile, filter(Path.exists, avoided))))
+    )
+
+
+def store_external(model: ModelProto, payloads: Payloads, path: Path) -> None:
+    """Write the payloads that belong outside the model to `path`, and point their tensors there."""
+    held = ((tensor, payloads.get(tensor.raw_data)) for tensor in protos.tensors(model))
+    outside = [(tensor, payload.content) for tensor, payload in held if payload is not None and payload.external]
+    if not outside:
+        return
+    with atomic_writer(path) as stream:
+        for tensor, content in outside:
+            stream.write(bytes(-stream.tell() % _ALIGNMENT))
+            for key, value in (("location", path.name), ("offset", stream.tell()), ("length", len(content))):
+                tensor.external_data.add(key=key, value=str(value))
+            tensor.data_location = TensorProto.EXTERNAL
+            tensor.ClearField("raw_data")
+            stream.write(content)

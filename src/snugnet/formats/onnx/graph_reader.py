@@ -49,7 +49,7 @@ class GraphReader:
         self._context, self._proto, self._opsets, self._outer, self._depth = context, proto, opsets, outer, depth
         self._nodes = list(proto.node)
         self._reads = [protos.names_read(node) for node in self._nodes]
-        self._record = GraphRecord(proto, set(protos.output_names(proto)).union(*self._reads))
+        self._record = GraphRecord(proto, set(protos.output_names(proto)).union(*self._reads), context.payloads)
         self._graph = Graph(protos.text(proto.name), self._record)
         self._labeller = Labeller(self._graph, protos.defined_names(proto) | self._record.read)
         self._values: dict[str, Value] = {}
@@ -66,7 +66,7 @@ class GraphReader:
         else:
             self._graph.inputs = [self._define(*pair) for pair in zip(self._proto.input, input_types, strict=True)]
         for position, node in enumerate(protos.running_order(self._nodes, self._reads)):
-            self._read_node(NodeRecord(node, position, self._opsets))
+            self._read_node(NodeRecord(node, position, self._opsets, self._context.payloads))
         self._graph.outputs = [self._find(name, "the graph's output") for name in protos.output_names(self._proto)]
         for value in self._graph.outputs if self._depth == 0 else ():
             declared = tensors.type_of(self._declared[value.name]).dtype
@@ -107,10 +107,10 @@ class GraphReader:
         check_tensor(value)
         return value
 
-    def _define_constant(self, name: str, array: Array, position: int | None = None) -> None:
+    def _define_constant(self, name: str, array: Array, maker: NodeRecord | None = None) -> None:
         value = self._define(name, TensorType(array.dtype, array.shape))
         record = self._record.tensors[name]
-        value.data, record.data, record.position = array, array, position
+        value.data, record.data, record.maker = array, array, maker
 
     def _find(self, name: str, reader: str) -> Value:
         """The tensor of this name. One from an enclosing graph becomes a constant or an input here."""
@@ -138,7 +138,7 @@ class GraphReader:
             self._add_opaque(record, inputs, "its attributes come from the function's caller")
         elif (domain, proto.op_type, len(proto.output)) == ("", "Constant", 1):
             array = tensors.constant_of(proto.attribute, proto.output[0], self._context.payloads)
-            self._define_constant(proto.output[0], array, record.position)
+            self._define_constant(proto.output[0], array, record)
         elif decoder is None:
             self._add_opaque(record, inputs, "snugnet does not model it")
         else:

@@ -18,12 +18,12 @@ RELABEL = "onnx relabel"
 
 @dataclass(eq=False)
 class TensorRecord:
-    """`data` is the constant or the default. `position` is that of the Constant node which holds it."""
+    """`data` is the constant or the default. `maker` is the Constant node that holds it."""
 
     name: str
     type: TensorType
     data: Array | None = None
-    position: int | None = None
+    maker: NodeRecord | None = None
 
 
 @dataclass(eq=False)
@@ -56,6 +56,7 @@ class NodeRecord:
     proto: NodeProto
     position: int
     opsets: dict[str, int]
+    payloads: Payloads
     reading: Reading | None = None
     captures: tuple[str, ...] = ()
 
@@ -66,6 +67,7 @@ class GraphRecord:
 
     proto: Body
     read: set[str]
+    payloads: Payloads
     tensors: dict[str, TensorRecord] = field(default_factory=dict)
 
 

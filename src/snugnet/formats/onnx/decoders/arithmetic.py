@@ -8,32 +8,9 @@ import numpy as np
 
 from snugnet.formats.onnx.decoders.node import Node, NotModelled, NotYet, decodes
 from snugnet.formats.onnx.tensors import PLAIN_DTYPES, dtype_of
+from snugnet.formats.onnx.vocabulary import BINARY, COMPARISONS, REDUCTIONS, UNARY, UNARY_DEFAULTS, axes_input_since
 from snugnet.ir import Op, Value, ops
-from snugnet.ir.ops.arithmetic import BinaryFunction, Reduction, UnaryFunction
-
-UNARY: dict[str, UnaryFunction] = {
-    "Abs": "abs", "Ceil": "ceil", "Cos": "cos", "Elu": "elu", "Erf": "erf", "Exp": "exp", "Floor": "floor",
-    "HardSigmoid": "hard_sigmoid", "HardSwish": "hard_swish", "LeakyRelu": "leaky_relu", "Log": "log", "Neg": "neg",
-    "Not": "not", "Reciprocal": "reciprocal", "Relu": "relu", "Round": "round", "Sigmoid": "sigmoid", "Sign": "sign",
-    "Sin": "sin", "Softplus": "softplus", "Sqrt": "sqrt", "Tanh": "tanh",
-}  # fmt: skip
-UNARY_DEFAULTS = {"elu": {"alpha": 1.0}, "leaky_relu": {"alpha": 0.01}, "hard_sigmoid": {"alpha": 0.2, "beta": 0.5}}
-BINARY: dict[str, BinaryFunction] = {
-    "Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Min": "minimum", "Max": "maximum", "Pow": "pow",
-    "PRelu": "prelu", "And": "and", "Or": "or",
-}  # fmt: skip
-COMPARISONS: dict[str, BinaryFunction] = {
-    "Equal": "equal", "Less": "less", "LessOrEqual": "less_equal", "Greater": "greater",
-    "GreaterOrEqual": "greater_equal", "Xor": "not_equal",
-}  # fmt: skip
-REDUCTIONS: dict[str, Reduction] = {
-    "ReduceMean": "mean", "ReduceSum": "sum", "ReduceMax": "max", "ReduceMin": "min", "ReduceProd": "prod",
-}  # fmt: skip
-
-
-def axes_input_since(op_type: str) -> int:
-    """The opset from which a reduction's axes are an input."""
-    return 13 if op_type == "ReduceSum" else 18
+from snugnet.ir.ops.arithmetic import UnaryFunction
 
 
 def unary(node: Node, function: UnaryFunction, inputs: list[Value]) -> Op:

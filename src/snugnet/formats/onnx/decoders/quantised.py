@@ -10,10 +10,10 @@ from snugnet.formats.onnx.decoders.arithmetic import gemm, softmax_axis, unary
 from snugnet.formats.onnx.decoders.node import Node, NotModelled, decodes
 from snugnet.formats.onnx.decoders.window import convolution, pool
 from snugnet.formats.onnx.tensors import dtype_of
+from snugnet.formats.onnx.vocabulary import MICROSOFT
 from snugnet.ir import Array, DType, Op, Quant, Value, ops
 from snugnet.ir.ops.arithmetic import BinaryFunction
 
-MICROSOFT = "com.microsoft"
 _FLOAT = np.dtype(np.float32)
 _MOST_CHANNELS = 1 << 20
 
