@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from snugnet.errors import InputError
 from snugnet.ir import Model
+from snugnet.ir.memory import peak_bytes
 from snugnet.jobs.arguments import preference, require_model
-from snugnet.jobs.optimize.summary import Figures, Rewritten, Summary, Trade, kept_pads, rule_counts
+from snugnet.jobs.optimize.summary import Figures, Rewritten, Summary, Trade, kept_pads, micro_notes, rule_counts
 from snugnet.jobs.verify import verify_rewrite
 from snugnet.passes.constants import FILE_CONSTANT_RULES
 from snugnet.passes.engine import Trace, apply_rules
@@ -33,17 +34,23 @@ def optimize(model: Model, *, target: str = "cpu", prefer: str = "speed") -> Rew
         result, trace, trade = _with_grown_kernels(model, result, trace)
 
     verification = verify_rewrite(model, result)
-    report = Summary(before, Figures.of(result), rule_counts(trace), kept_pads(result, trace), verification, trade)
+    kept, notes = kept_pads(result, trace), micro_notes(model, result)
+    report = Summary(before, Figures.of(result), rule_counts(trace), kept, verification, trade, notes)
     return Rewritten(result, report)
 
 
 def _simplified(model: Model, prefer: Preference) -> tuple[Model, Trace]:
     """A copy with every rewrite that suits any target."""
-    result, trace = model.copy(), Trace()
-    fit_to_format(result, prefer=prefer, trace=trace)
-    rules = [*FILE_CONSTANT_RULES, *pad_rules(Dialect.of(model.format, prefer)), *LAYOUT_RULES]
-    for graph in result.graphs():
-        apply_rules(graph, rules, trace)
+    rules = [*FILE_CONSTANT_RULES, *pad_rules(Dialect.of(model.format, prefer))]
+    # Moving a transposition can lengthen a tensor's life. The other rules only shrink or remove tensors.
+    for chosen in ([*rules, *LAYOUT_RULES], rules):
+        result, trace = model.copy(), Trace()
+        fit_to_format(result, prefer=prefer, trace=trace)
+        peak = peak_bytes(result.graph)
+        for graph in result.graphs():
+            apply_rules(graph, chosen, trace)
+        if peak_bytes(result.graph) <= peak:
+            break
     return result, trace
 
 

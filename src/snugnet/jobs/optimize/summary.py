@@ -8,11 +8,12 @@ from typing import Any
 
 from snugnet.ir import Model, Op
 from snugnet.ir.memory import peak_bytes
-from snugnet.ir.ops import Convolution, Deferred, Opaque, Pad
+from snugnet.ir.ops import Convolution, Deferred, Opaque, Pad, SpaceToBatch
 from snugnet.jobs.verify.verdict import Verification, counted
 from snugnet.passes.constants import FILE_CONSTANT_RULES
 from snugnet.passes.engine import Trace, apply_rules
 from snugnet.passes.pads import PAD_RULES
+from snugnet.passes.pads.border import has_cells
 
 _PAD_NAMES = {"pad", "padv2", "mirror_pad"}
 _MOST_LISTED = 50
@@ -131,6 +132,19 @@ def _bytes_text(count: int) -> str:
 
 def rule_counts(trace: Trace) -> dict[str, int]:
     return dict(Counter(event.rule for event in trace.applied if event.rule != "refine_shapes"))
+
+
+def micro_notes(original: Model, rewritten: Model) -> tuple[str, ...]:
+    """The one case in which a rewrite is meant to change what TFLite Micro computes."""
+    before, after = (
+        sum(isinstance(op, SpaceToBatch) and has_cells(op.padding) and op.input.real_zero != 0 for op in model.graph)
+        for model in (original, rewritten)
+    )
+    if before == after:
+        return ()
+    wrong = "original" if before > after else "new"
+    cause = "TFLite Micro pads space-to-batch with 0, not with the zero point"
+    return (f"{cause}: there the {wrong} model is wrong at its borders, and the two differ. In LiteRT they agree.",)
 
 
 def kept_pads(model: Model, trace: Trace) -> tuple[Kept, ...]:

@@ -24,7 +24,7 @@ from snugnet.ir.ops import (
     SpaceToDepth,
     Transpose,
 )
-from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Rule, rule
+from snugnet.passes.engine import Declined, Editor, Outcome, Rule, rule
 from snugnet.passes.pads.border import NO_CELLS, Obstacle, add_pads, has_cells, require_one_scale
 from snugnet.passes.pads.dialect import Dialect
 from snugnet.passes.pads.geometry import Sweep, own_pads
@@ -76,8 +76,9 @@ def dilation_rule(dialect: Dialect) -> Rule[SpaceToBatch | SpaceToDepth]:
             dealt = op.output
             value = edit.emit(twin, f"{dealt.name}_whole", dtype=dealt.dtype, quant=dealt.quant, before=op)
         value = _with_margins(value, _Phases.at(last), _negated(crops), edit, last)
-        edit.forward(last.output, value)
-        return Applied(f"with {last.label}")
+        # The last of the new operators takes over the joined tensor, and so its name.
+        assert value.producer is not None
+        return edit.replace(last, value.producer.clone(value.producer.inputs), f"with {last.label}")
 
     return dilate
 

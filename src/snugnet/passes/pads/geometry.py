@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from snugnet.ir import Dim, Pads, Shape
@@ -29,9 +28,10 @@ class Sweep:
     @property
     def reached(self) -> tuple[int, int]:
         """The padding that some window reads."""
-        return self.before, max(
-            max((count - 1) * self.stride + self.span - self.before - size, 0) for size, count in self._cases()
-        )
+        if not isinstance(self.size, int):
+            return self.before, self.after
+        last_cell = (self._windows(self.size) - 1) * self.stride + self.span - self.before
+        return self.before, max(last_cell - self.size, 0)
 
     @property
     def is_valid(self) -> bool:
@@ -41,9 +41,11 @@ class Sweep:
     @property
     def is_same(self) -> bool:
         """Whether it reads the same cells as with TFLite's SAME."""
+        # SAME's padding is widest where a size is 1 more than a multiple of the stride, and narrowest at a multiple.
+        sizes = [self.size] if isinstance(self.size, int) else [1, self.stride]
         return all(
-            count == -(-size // self.stride) and self.before == same_pads(size, self.span, self.stride)[0]
-            for size, count in self._cases()
+            self._windows(size) == -(-size // self.stride) and self.before == same_pads(size, self.span, self.stride)[0]
+            for size in sizes
         )
 
     @property
@@ -55,19 +57,18 @@ class Sweep:
     def growth_to_same(self) -> tuple[int, int] | None:
         """The fewest zero taps, before and after, that make it SAME. They never double the kernel."""
         for extra in range(self.taps):
-            for first in range(extra + 1):
-                last = extra - first
-                before, after = self.before + first * self.dilation, self.after + last * self.dilation
-                if replace(self, taps=self.taps + extra, before=before, after=after).is_same:
-                    return first, last
-                if before > self.span + extra * self.dilation:
-                    break
+            span = self.span + extra * self.dilation
+            before = same_pads(self.size if isinstance(self.size, int) else 1, span, self.stride)[0]
+            first, misfit = divmod(before - self.before, self.dilation)
+            grown = replace(
+                self, taps=self.taps + extra, before=before, after=self.after + (extra - first) * self.dilation
+            )
+            if 0 <= first <= extra and not misfit and grown.is_same:
+                return first, extra - first
         return None
 
-    def _cases(self) -> Iterator[tuple[int, int]]:
-        """Input sizes with their counts of windows. Only a size's remainder by the stride matters."""
-        sizes = [self.size] if isinstance(self.size, int) else range(self.span, self.span + self.stride)
-        return ((size, (size + self.before + self.after - self.span) // self.stride + 1) for size in sizes)
+    def _windows(self, size: int) -> int:
+        return (size + self.before + self.after - self.span) // self.stride + 1
 
 
 def sweeps(op: Windowed, shape: Shape | None, pads: Pads) -> list[Sweep]:
