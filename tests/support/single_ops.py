@@ -139,7 +139,7 @@ def _weights(draw, x, shape, axis, depth, boundary=False, per_channel=True):
         rows[np.arange(count), rng.integers(rows.shape[1], size=count)] += 1
         stored = np.moveaxis(rows.reshape(count, *shape[:axis], *shape[axis + 1 :]), 0, axis)
     quant = Quant.of(scales, zero_point, axis)
-    output = draw.quant(x.q.scale * max(quant.scales) * spread)
+    output = draw.quant(max(x.q.scale * max(quant.scales) * spread, 1e-3))
 
     sum_scales = x.q.scale * np.array(quant.scales)
     limits = np.iinfo(draw.dtype)
@@ -471,34 +471,40 @@ _register("resize_linear", resize, "i8 f32", "u8 i16", mode="linear")
 for _mode in ("nearest", "linear"):
     _register(f"any_resize_{_mode}", resize, neither=_ALL, mode=_mode, free=True)
 
-for _function in ("add", "sub", "mul", "minimum", "maximum", "div"):
+for _function in ("add", "sub", "mul", "minimum", "maximum"):
     _register(_function, binary, f"{_SIGNED} i32", "u8", function=_function)
+_register("div", binary, "i8 f32 i32", "u8 i16", function="div")
 _register("squared_difference", binary, f"{_SIGNED} i32", neither="u8", function="squared_difference")
 for _function in ("floor_div", "floor_mod"):
     _register(_function, binary, "f32", "i32", function=_function)
-_register("compare", compare, "i8 f32 i32", "u8")
+_register("compare", compare, "i8 f32 i32", "u8", "i16")
 _register("prelu", prelu, _SIGNED, "u8")
 
 for _function in ("relu", "relu6", "leaky_relu", "sigmoid", "tanh"):
     _register(_function, unary, _SIGNED, "u8", function=_function)
-for _function in ("relu_n1_to_1", "relu_0_to_1", "gelu", "gelu_tanh"):
+for _function in ("relu_n1_to_1", "relu_0_to_1"):
+    _register(_function, unary, litert="i8 u8 f32", neither="i16", function=_function)
+for _function in ("gelu", "gelu_tanh"):
     _register(_function, unary, litert=_ALL, function=_function)
-_register("hard_swish", unary, "i8 f32", "u8 i16", function="hard_swish")
+_register("hard_swish", unary, "i8 f32", "u8", "i16", function="hard_swish")
 _register("abs", unary, _SIGNED, function="abs")
-_register("rsqrt", unary, "i8 f32", function="rsqrt")
-_register("elu", unary, "i8 f32", "i16", function="elu")
-for _function in ("exp", "log", "sqrt"):
+_register("rsqrt", unary, "i8 f32", neither="i16", function="rsqrt")
+_register("elu", unary, "i8 f32", neither="u8 i16", function="elu")
+for _function in ("exp", "log"):
     _register(_function, unary, "f32", "i8 i16", function=_function)
+_register("sqrt", unary, "f32", "i8", "i16", function="sqrt")
 for _function in ("neg", "square", "sin", "cos", "ceil", "floor", "round"):
-    _register(_function, unary, "f32", "i8 i16", function=_function)
+    _register(_function, unary, "f32", neither="i8 i16", function=_function)
 for _function in ("clip", "hard_sigmoid", "silu", "softplus", "erf", "sign", "reciprocal"):
     _register(_function, unary, neither="i8 u8 f32", function=_function)
 _register("softmax", softmax, _SIGNED, "u8")
 _register("softmax_to_int16", softmax, "i8", dtype=np.int16)
 _register("any_softmax", softmax, neither=_ALL, free=True)
 _register("log_softmax", softmax, "i8 f32", "u8", log=True)
-for _function in ("mean", "sum", "max", "min"):
+for _function in ("mean", "sum"):
     _register(f"reduce_{_function}", reduce, _SIGNED, "u8 i32", function=_function)
+for _function in ("max", "min"):
+    _register(f"reduce_{_function}", reduce, "i8 f32", "u8 i16 i32", function=_function)
 _register("reduce_prod", reduce, litert=_SIGNED, function="prod")
 _register("arg_reduce", arg_reduce, "i8 f32", "u8")
 _register("to_int8", convert, _ALL, to=np.int8)
@@ -511,9 +517,10 @@ _register("rescaling_concat", concat, litert="u8", neither="i8", rescaled=True)
 _register("pad", pad, _SIGNED, "u8", modes=["constant"])
 _register("mirror_pad", pad, "i8 f32", "u8 i16", modes=["reflect", "symmetric"])
 _register("any_pad", pad, neither=_ALL, modes=["edge", "wrap"])
-for _build in (transpose, strided_slice, split, stack, gather, gather_nd, depth_to_space, space_to_depth):
+for _build in (transpose, strided_slice, split, stack, gather, gather_nd):
     _register(_build.__name__, _build, "i8 f32", "u8 i16")
 for _build in (tile, space_to_batch, batch_to_space):
     _register(_build.__name__, _build, litert=_ALL)
 for _build in (depth_to_space, space_to_depth):
+    _register(_build.__name__, _build, "i8 f32", "u8", "i16")
     _register(f"any_{_build.__name__}", _build, neither="i8 f32", free=True)

@@ -13,37 +13,40 @@ from snugnet.ir.ops import Unary
 _CLAMPS = {"relu": (0.0, math.inf), "relu6": (0.0, 6.0), "relu_0_to_1": (0.0, 1.0), "relu_n1_to_1": (-1.0, 1.0)}
 
 
-def _erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.flat), np.float64, x.size).reshape(x.shape)
+def in_double(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """Computed in double and then rounded, since NumPy's float32 forms vary with the instruction set."""
+    return lambda x: np.asarray(function(x.astype(np.float64)), x.dtype)
 
 
-_EXACT: dict[str, Callable[[Array], Array]] = {
+def _each(function: Callable[[float], float]) -> Callable[[Array], Array]:
+    return lambda x: np.fromiter(map(function, x.flat), x.dtype, x.size).reshape(x.shape)
+
+
+exp, _tanh, _erfc = in_double(np.exp), in_double(np.tanh), _each(math.erfc)
+_UNARY_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "abs": np.abs,
     "ceil": np.ceil,
+    "cos": in_double(np.cos),
+    "erf": _each(math.erf),
+    "exp": exp,
     "floor": np.floor,
+    "gelu": lambda x: 0.5 * x * _erfc(x * -math.sqrt(0.5)),
+    "gelu_tanh": lambda x: 0.5 * x * (1 + _tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
     "hard_swish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    "log": in_double(np.log),
     "neg": np.negative,
     "not": np.logical_not,
     "reciprocal": np.reciprocal,
     "round": np.round,
     "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sigmoid": lambda x: 1 / (1 + exp(-x)),
     "sign": np.sign,
+    "silu": lambda x: x / (1 + exp(-x)),
+    "sin": in_double(np.sin),
+    "softplus": in_double(lambda x: np.logaddexp(x, 0)),
     "sqrt": np.sqrt,
     "square": np.square,
-}
-# These are computed in double and rounded, since NumPy's float32 forms vary with the instruction set.
-_TRANSCENDENTAL: dict[str, Callable[[Array], Array]] = {
-    "cos": np.cos,
-    "erf": _erf,
-    "exp": np.exp,
-    "gelu": lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2,
-    "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))) / 2,
-    "log": np.log,
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "silu": lambda x: x / (1 + np.exp(-x)),
-    "sin": np.sin,
-    "softplus": lambda x: np.logaddexp(x, 0),
-    "tanh": np.tanh,
+    "tanh": _tanh,
 }
 
 
@@ -52,20 +55,16 @@ def clamp_bounds(op: Unary) -> tuple[float, float] | None:
     return (op.alpha, op.beta) if op.function == "clip" else _CLAMPS.get(op.function)
 
 
-def transcendental(function: str, x: Array) -> Array:
-    return np.asarray(_TRANSCENDENTAL[function](x.astype(np.float64)), x.dtype)
-
-
 def unary_function(op: Unary, x: Array) -> Array:
     if bounds := clamp_bounds(op):
         return np.asarray(np.clip(x, *bounds))
     if op.function == "leaky_relu":
         return np.where(x < 0, x * op.alpha, x)
     if op.function == "elu":
-        return np.where(x < 0, op.alpha * (transcendental("exp", x) - 1), x)
+        return np.where(x < 0, op.alpha * (exp(x) - 1), x)
     if op.function == "hard_sigmoid":
         return np.asarray(np.clip(x * op.alpha + op.beta, 0, 1))
-    return np.asarray(_EXACT[op.function](x)) if op.function in _EXACT else transcendental(op.function, x)
+    return np.asarray(_UNARY_FUNCTIONS[op.function](x))
 
 
 def truncating_divide(first: Array, second: Array | int) -> Array:

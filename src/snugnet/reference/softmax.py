@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from snugnet.ir import Array, Quant
 from snugnet.ir.ops import Softmax
 from snugnet.reference import approximations, parameters
 from snugnet.reference.fixed_point import INT32_MAX, bit_length, high_multiply, rescale, rounding_shift
-from snugnet.reference.functions import transcendental
+from snugnet.reference.functions import exp
 from snugnet.reference.quantization import (
     dequantize,
     from_reals,
@@ -79,7 +79,7 @@ def _tables16() -> tuple[Array, Array]:
     """exp(x) over [−10, 0], and 1 / (1 + x) over [0, 1]."""
     target = Quant.of(2 / 65535)
     return (
-        approximations.interpolation_table(partial(transcendental, "exp"), Quant.of(10 / 65535, 32767), target),
+        approximations.interpolation_table(exp, Quant.of(10 / 65535, 32767), target),
         approximations.interpolation_table(lambda x: 1 / (1 + x), Quant.of(1 / 65535, -32768), target),
     )
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import numpy as np
 
 from snugnet.ir import Array
@@ -79,13 +77,27 @@ def _tflite_steps(op: Unary, x: Array) -> Array | None:
         return _hard_swish(op, x)
     if op.function in ("sigmoid", "tanh") and (steps := _sigmoid_or_tanh(op, x)) is not None:
         return steps
+    if faithful and op.function == "sqrt":
+        # LiteRT truncates this one.
+        return np.asarray(np.trunc(np.sqrt(x.astype(np.float32) * source.scale) / target.scale))
     if narrow:
         reals = unary_function(op, x.astype(np.float32) * np.float32(source.scale))
         return round_away(reals * (1 / np.float32(target.scale)))
     if op.function in _INTERPOLATED and op.input.dtype == op.output.dtype == np.int16:
-        table = approximations.interpolation_table(partial(unary_function, op), source, target)
-        return approximations.interpolate(table, x + source.zero_point) - target.zero_point
+        return _interpolated(op, x)
     return None
+
+
+def _interpolated(op: Unary, x: Array) -> Array:
+    source, target = op.input.q, op.output.q
+    least = np.float32(target.scale) * (-32768 - target.zero_point)
+
+    def function(reals: Array) -> Array:
+        results = unary_function(op, reals)
+        return np.where(reals > 0, results, least) if op.function == "log" else results
+
+    table = approximations.interpolation_table(function, source, target)
+    return np.asarray(approximations.interpolate(table, x + source.zero_point) - target.zero_point)
 
 
 def _sigmoid_or_tanh(op: Unary, x: Array) -> Array | None:
