@@ -13,6 +13,7 @@ from snugnet.errors import SnugnetError as SnugnetError
 if TYPE_CHECKING:
     from snugnet.formats import load as load
     from snugnet.formats import save as save
+    from snugnet.formats.torch.capture import from_torch as from_torch
     from snugnet.ir import Model as Model
     from snugnet.jobs.bench import bench as bench
     from snugnet.jobs.demo import demo as demo
@@ -27,6 +28,7 @@ _HOMES = {
     "Model": "ir",
     "load": "formats",
     "save": "formats",
+    "from_torch": "formats.torch.capture",
     "run": "jobs.run",
     "bench": "jobs.bench",
     "demo": "jobs.demo",
