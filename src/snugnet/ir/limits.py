@@ -9,3 +9,5 @@ MAX_TENSORS = 4_000_000
 MAX_STRUCTURE_BYTES = 256 << 20
 """What a file's tables, names and scales may come to, without its weights."""
 MAX_SPARSE_CELLS = 1 << 27
+MAX_WINDOW = 1 << 20
+"""The cells of a window, a stride or a window's padding, along one axis."""

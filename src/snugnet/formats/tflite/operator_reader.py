@@ -67,12 +67,12 @@ def _builtin_options(name: str, label: str, table: Table) -> Table:
     expected, options = options_name(name), table["builtin_options"]
     if options is None:
         return new_table(expected)
+    if UNKNOWN in options:
+        raise UnsupportedError("it has options that are newer than snugnet")
     given = member("BuiltinOptions", table["builtin_options_type"])
     # Runtimes ignore a table of another kind, and converters do attach such tables to operators that need none.
     if given != expected and expected in TABLES and any(options.values()):
         raise ModelError(f"{label}: it has {given} in place of {expected}")
-    if UNKNOWN in options:
-        raise UnsupportedError("it has options that are newer than snugnet")
     return dict(options) if given == expected else new_table(expected)
 
 
