@@ -200,7 +200,11 @@ class GraphReader:
             if value.dtype not in PLAIN_DTYPES:
                 raise NotModelled(f"the type of {value.name!r} is not known, or not one that snugnet computes with")
             if signature is not None and not signature.takes(position, value.dtype):
-                raise NotModelled(f"opset {node.opset} does not define it for {value.name!r} of {value.dtype}")
+                problem = f"opset {node.opset} does not define it for {value.name!r} of {value.dtype}"
+                # A runtime may compute with more types than the schema lists, but not where that names just one.
+                if signature.variable(position).startswith("tensor("):
+                    node.fail(problem)
+                raise NotModelled(problem)
 
     def _label_inputs(self, op: Op, decoder: Decoder, slots: Sequence[int], stated: dict[int, Quant]) -> Quant | None:
         """Let `op` read its inputs under the stated parameters or as plain numbers; return those that it hands on."""

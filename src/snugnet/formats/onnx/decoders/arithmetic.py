@@ -145,6 +145,8 @@ def gemm(node: Node, inputs: list[Value]) -> Op:
     transpose_left, transpose_right = node.flag("transA"), node.flag("transB")
     if (node.real("beta", 1) != 1 and bias) or node.real("alpha", 1) != 1:
         raise NotModelled("its alpha or beta is not 1")
+    if node.opset >= 29 and node.rank() != 2:
+        raise NotModelled("its first input is no matrix")
     if {left.type.rank, right.type.rank} - {2, None}:
         node.fail(f"it needs two matrices, not {left.type} and {right.type}")
     if transpose_left and not bias:

@@ -37,7 +37,9 @@ def _works_on_stored_values(op: Op, out: Emitter) -> bool:
         return False
     if isinstance(op, ops.MaxPool):
         return out.supports("MaxPool", op.input.dtype)
-    return isinstance(op, ops.Concat) or (isinstance(op, ops.Resize) and op.mode == "nearest")
+    if isinstance(op, ops.Resize):
+        return op.mode == "nearest" and op.input.dtype.itemsize == 1
+    return isinstance(op, ops.Concat)
 
 
 def _encode_plain(op: Op, out: Emitter) -> None:

@@ -26,15 +26,15 @@ def _pad(op: ops.Pad, out: Emitter) -> None:
     if op.mode == "symmetric" or (op.mode == "wrap" and out.opset < 19):
         raise Refusal(f"Pad has no mode {op.mode} in ONNX's opset {out.opset}")
     amounts, filled = unpaired(op.widths), op.mode == "constant" and (op.fill != 0 or math.copysign(1, op.fill) < 0)
-    if out.opset >= 11:
-        fill = np.array(op.fill, op.input.dtype) if filled else None
-        out.add("Pad", op.input, indices(amounts), fill, to=op.output, mode=op.mode)
-        return
-    # Early opsets pad only floats, which hold narrow integers exactly.
-    narrow = op.input.dtype.kind != "f" and op.input.dtype.itemsize <= 2
-    x, y = (out.as_dtype(op.input, np.float32), out.scratch(np.float32)) if narrow else (op.input, op.output)
-    out.add("Pad", x, to=y, pads=amounts, mode=op.mode, value=float(op.fill) if filled else None)
-    if narrow:
+    # Early opsets pad only floats, and ONNX Runtime pads no 16-bit integers. Float32 holds them exactly.
+    dtype = op.input.dtype
+    widened = dtype.kind != "f" and (dtype.itemsize == 2 or (dtype.itemsize == 1 and out.opset < 11))
+    x, y = (out.as_dtype(op.input, np.float32), out.scratch(np.float32)) if widened else (op.input, op.output)
+    if out.opset < 11:
+        out.add("Pad", x, to=y, pads=amounts, mode=op.mode, value=float(op.fill) if filled else None)
+    else:
+        out.add("Pad", x, indices(amounts), np.array(op.fill, x.dtype) if filled else None, to=y, mode=op.mode)
+    if widened:
         out.cast(y, op.output)
 
 

@@ -96,6 +96,8 @@ def _space_to_depth(op: ops.SpaceToDepth, out: Emitter) -> None:
 def _resize(op: ops.Resize, out: Emitter) -> None:
     if op.mode == "nearest" and op.nearest == "tflite":
         raise Refusal("ONNX does not have TFLite's choice of the nearest cell")
+    if op.mode == "linear" and len(op.sizes or op.scales) != 2:
+        _require_channels_first(op)
     if out.opset < 11:
         _early_resize(op, out)
         return
