@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from snugnet.ir import Model
+from snugnet.ir import Format, Model
 from snugnet.ir.ops import Conv, Pool, Same
-from snugnet.passes.engine import Declined, Editor, Outcome, Trace, apply_rules, rule
+from snugnet.passes.engine import Declined, Editor, Outcome, Rule, Trace, apply_rules, rule
 from snugnet.passes.pads.border import Obstacle, has_cells
 from snugnet.passes.pads.dialect import Dialect, Preference
 from snugnet.passes.pads.geometry import own_pads, sweeps
@@ -17,11 +17,18 @@ def fit_to_format(model: Model, *, prefer: Preference = "speed", trace: Trace | 
 
     What has no exact form stays as it is, with a reason in the trace, for the writer to refuse.
     """
-    dialect = Dialect.of(model.format, prefer)
+    trace = Trace() if trace is None else trace
+    for graph in model.graphs():
+        apply_rules(graph, [fit_rule(model.format, prefer)], trace)
+    return trace
+
+
+def fit_rule(format: Format, prefer: Preference = "speed") -> Rule[Conv | Pool]:
+    dialect = Dialect.of(format, prefer)
 
     @rule(Conv, Pool)
     def fit_padding(op: Conv | Pool, edit: Editor) -> Outcome:
-        if _fits(op, model):
+        if _fits(op, format):
             return None
         try:
             return _respell(op, dialect, edit)
@@ -32,18 +39,15 @@ def fit_to_format(model: Model, *, prefer: Preference = "speed", trace: Trace | 
         except Obstacle as obstacle:
             return Declined(str(obstacle))
 
-    trace = Trace() if trace is None else trace
-    for graph in model.graphs():
-        apply_rules(graph, [fit_padding], trace)
-    return trace
+    return fit_padding
 
 
-def _fits(op: Conv | Pool, model: Model) -> bool:
+def _fits(op: Conv | Pool, format: Format) -> bool:
     counted = isinstance(op, Pool) and op.count_pads
-    if model.format == "tflite":
+    if format == "tflite":
         plain = not has_cells(op.padding) if isinstance(op.padding, tuple) else op.padding is Same.UPPER
         return plain and not counted and not (isinstance(op, Pool) and op.ceil_mode)
-    if model.format != "onnx" or isinstance(op, Conv):
+    if format != "onnx" or isinstance(op, Conv):
         return True
     narrow = isinstance(op.padding, Same) or all(max(p) < n for p, n in zip(op.padding, op.window, strict=True))
     return narrow and not (counted and op.kind == "max_pool")

@@ -16,9 +16,10 @@ from snugnet.cli.rewriting import rewrite_file
 @options.output
 @options.target
 @options.prefer
+@options.npu_fitting
 @options.as_json
 def command(source: Path, destination: Path, as_json: bool, **choices: Any) -> None:
-    """Fold the pads and constants of MODEL, verify the result, and only then write it."""
+    """Fold the pads and constants of MODEL, fit it to a target, verify the result, and only then write it."""
     from snugnet.jobs.optimize import optimize
 
     rewrite_file(source, destination, lambda model: optimize(model, **choices), as_json)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from snugnet.errors import InputError
 from snugnet.ir import Model
 from snugnet.ir.memory import peak_bytes
 from snugnet.jobs.arguments import preference, require_model
 from snugnet.jobs.optimize.summary import Figures, Rewritten, Summary, Trade, kept_pads, micro_notes, rule_counts
+from snugnet.jobs.optimize.target import fit_to_target, with_interface, with_npu_absorption
 from snugnet.jobs.verify import verify_rewrite
 from snugnet.passes.constants import FILE_CONSTANT_RULES
 from snugnet.passes.engine import Trace, apply_rules
@@ -14,32 +14,50 @@ from snugnet.passes.fit import fit_to_format
 from snugnet.passes.layout import LAYOUT_RULES
 from snugnet.passes.pads import Dialect, pad_rules
 from snugnet.passes.pads.dialect import Preference
+from snugnet.targets import TargetLike, find_target
+from snugnet.targets.fitting import Fitting
 
 __all__ = ["Rewritten", "Summary", "optimize"]
 
 
-def optimize(model: Model, *, target: str = "cpu", prefer: str = "speed") -> Rewritten:
-    """Fold pads and constants, and verify the outcome. `model` stays as it is.
+def optimize(
+    model: Model,
+    *,
+    target: TargetLike = "cpu",
+    prefer: str = "speed",
+    tune: bool = False,
+    quantized_io: bool = False,
+    align_channels: bool = False,
+    require_npu: bool = False,
+) -> Rewritten:
+    """Fold pads and constants, fit the model to `target`, and verify the outcome. `model` stays as it is.
 
-    With `prefer="memory"`, a TFLite kernel also grows by zero taps where that lets SAME stand in for a pad.
-    Raises VerificationError, and returns nothing, if the rewritten model computes anything else.
+    With `prefer="memory"`, a TFLite kernel also grows by zero taps where that lets SAME stand in for a pad, and an
+    NPU gets the rewrites that need the least SRAM. `tune` lets the installed Vela choose among the rewrites.
+    `quantized_io` drops the quantise and dequantise at the model's ends, and `align_channels` pads each convolution's
+    channels to the target's multiple.
+
+    Raises VerificationError, and returns nothing, if the rewritten model computes anything else, or with
+    `require_npu` if any of it stays on the CPU.
     """
     require_model(model, "optimize")
-    if target != "cpu":
-        raise InputError(f"there is no target {target!r}")
-    before = Figures.of(model)
-    result, trace = _simplified(model, "speed")
+    fitting = Fitting(find_target(target), preference(prefer) == "memory", tune, align_channels, require_npu)
+    given, (model, ends) = model, with_interface(model, fitting, quantized_io)
+    result, trace = simplified(model, "speed")
     trade = None
-    if preference(prefer) == "memory":
+    if fitting.saves_memory:
         result, trace, trade = _with_grown_kernels(model, result, trace)
+    npu = fit_to_target(given, result, fitting, trace)
 
     verification = verify_rewrite(model, result)
-    kept, notes = kept_pads(result, trace), micro_notes(model, result)
-    report = Summary(before, Figures.of(result), rule_counts(trace), kept, verification, trade, notes)
-    return Rewritten(result, report)
+    kept, notes = with_npu_absorption(kept_pads(result, trace), result, fitting.target), micro_notes(model, result)
+    figures = Figures.of(given), Figures.of(result)
+    return Rewritten(
+        result, Summary(*figures, rule_counts(trace), kept, verification, trade, notes, npu=npu, ends=ends)
+    )
 
 
-def _simplified(model: Model, prefer: Preference) -> tuple[Model, Trace]:
+def simplified(model: Model, prefer: Preference) -> tuple[Model, Trace]:
     """A copy with every rewrite that suits any target."""
     rules = [*FILE_CONSTANT_RULES, *pad_rules(Dialect.of(model.format, prefer))]
     # Moving a transposition can lengthen a tensor's life. The other rules only shrink or remove tensors.
@@ -55,7 +73,7 @@ def _simplified(model: Model, prefer: Preference) -> tuple[Model, Trace]:
 
 
 def _with_grown_kernels(model: Model, plain: Model, plain_trace: Trace) -> tuple[Model, Trace, Trade | None]:
-    grown, trace = _simplified(model, "memory")
+    grown, trace = simplified(model, "memory")
     old, new = Figures.of(plain), Figures.of(grown)
     # Weights that are expanded as the model runs count as activations, so larger ones can raise the peak.
     if new.pads == old.pads or new.peak_bytes > old.peak_bytes:

@@ -9,6 +9,7 @@ from typing import Any
 from snugnet.ir import Model, Op
 from snugnet.ir.memory import peak_bytes
 from snugnet.ir.ops import Convolution, Deferred, Opaque, Pad, SpaceToBatch
+from snugnet.jobs.optimize.npu_summary import NpuSummary, QuantisedEnds
 from snugnet.jobs.verify.verdict import Verification, counted
 from snugnet.passes.constants import FILE_CONSTANT_RULES
 from snugnet.passes.engine import Trace, apply_rules
@@ -69,6 +70,9 @@ class Summary:
     notes: tuple[str, ...] = ()
     subject: str = "pad"
     """What `kept` lists."""
+    npu: NpuSummary | None = None
+    ends: QuantisedEnds | None = None
+    """The inputs and outputs that `quantized_io` changed."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -77,12 +81,15 @@ class Summary:
             "rewrites": self.rewrites,
             "kept": [{**asdict(entry), "absorbed_by": list(entry.absorbed_by)} for entry in self.kept],
             "trade": asdict(self.trade) if self.trade else None,
+            "npu": self.npu and self.npu.to_json(),
+            "quantized_io": self.ends and self.ends.to_json(),
             "notes": list(self.notes),
             "verification": self.verification.to_json(),
         }
 
     def __str__(self) -> str:
-        parts = [self._table(), self._changes(), self._kept(), list(self.notes), [str(self.verification)]]
+        npu, ends = ([str(part)] if part else [] for part in (self.npu, self.ends))
+        parts = [self._table(), self._changes(), self._kept(), npu, ends, list(self.notes), [str(self.verification)]]
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
     def _table(self) -> list[str]:

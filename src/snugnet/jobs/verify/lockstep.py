@@ -18,19 +18,33 @@ def twins(first: Graph, second: Graph) -> dict[Value, Value]:
 
 def interleave(first: Sequence[Op], second: Sequence[Op], twin: Mapping[Value, Value]) -> list[Op]:
     """One order for both lists. An operator of `second` comes just after the twins of all its tensors."""
-    places = {op: (2 * step, 0) for step, op in enumerate(first)}
+    first = _weights_last(first)
+    places = {op: 2 * step for step, op in enumerate(first)}
     ready = {value: 2 * step + 1 for step, op in enumerate(first) for value in op.outputs}
-    for step, op in enumerate(second):
+    for op in second:
         awaited = [*op.inputs, *(twin[value] for value in (*op.inputs, *op.outputs) if value in twin)]
-        moment = max((ready.get(value, -1) for value in awaited), default=-1)
-        places[op] = (moment, step)
-        ready.update(dict.fromkeys(op.outputs, moment))
-    # What no twin holds back, such as the conversion of weights, waits for its first reader.
+        places[op] = max((ready.get(value, -1) for value in awaited), default=-1)
+        ready.update(dict.fromkeys(op.outputs, places[op]))
     for op in reversed(second):
-        readers = [places[reader][0] for value in op.outputs for reader in value.uses if reader in places]
-        if readers and not any(value in twin for value in op.outputs):
-            places[op] = (min(readers), places[op][1])
+        readers = [places[reader] for value in op.outputs for reader in value.uses if reader in places]
+        if readers and _reads_constants(op) and not any(value in twin for value in op.outputs):
+            places[op] = min(readers)
     return sorted(places, key=places.__getitem__)
+
+
+def _reads_constants(op: Op) -> bool:
+    return all(value.data is not None for value in op.inputs)
+
+
+def _weights_last(ops: Sequence[Op]) -> list[Op]:
+    """Files often dequantise all their weights first. Here each waits for its first reader."""
+    waiting = dict.fromkeys(filter(_reads_constants, ops))
+    order: dict[Op, None] = {}
+    for op in ops:
+        if op not in waiting:
+            makers = [value.producer for value in op.inputs if value.producer in waiting]
+            order.update(dict.fromkeys(filter(None, [*makers, op])))
+    return list(order | waiting)
 
 
 class Store:

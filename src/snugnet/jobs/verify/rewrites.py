@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from snugnet.errors import SnugnetError, VerificationError
 from snugnet.ir import Array, Graph, Model, Op, Value
 from snugnet.ir.memory import activation_bytes
+from snugnet.ir.ops.base import known_product
 from snugnet.ir.types import element_count
 from snugnet.jobs.data.arrays import fits
 from snugnet.jobs.verify.lockstep import Store, interleave, twins
@@ -25,6 +26,8 @@ from snugnet.reference import evaluate_op, refusal
 _MOST_MACS = 20 * 10**9
 """For a whole run, and for one operator."""
 _MOST_TENSOR_BYTES = 256 << 20
+_MOST_WEIGHTS = 8 << 20
+"""In a layer that was not rewritten. The reference widens them, to many times the size that they have in the file."""
 _RUNS, _RUNS_WITH_OPEN_SIZES = 2, 3
 
 
@@ -190,6 +193,7 @@ def _obstacle(graph: Graph) -> str:
     for op in graph:
         if refusal(op):
             return f"snugnet cannot run {op.label}"
-    if sum(map(_macs, graph)) > _MOST_MACS or any(map(_is_too_large, graph)):
+    weights = max((known_product(op.inputs[1].shape) for op in graph if _macs(op)), default=0)
+    if sum(map(_macs, graph)) > _MOST_MACS or weights > _MOST_WEIGHTS or any(map(_is_too_large, graph)):
         return "it is too large"
     return next((f"the rank of input {value.name!r} is not known" for value in graph.inputs if value.shape is None), "")

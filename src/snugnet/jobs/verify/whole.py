@@ -88,7 +88,7 @@ def compare(
 def by_reference(first: Graph, second: Graph) -> Comparison:
     for op in (*first, *second):
         if problem := refusal(op):
-            raise UnsupportedError(f"{problem}; verify with an outside runtime (--with)")
+            raise UnsupportedError(f"{op.label} cannot run: {problem}; verify with an outside runtime (--with)")
     pairs = list(dict.fromkeys([*inner_pairs(first, second), *zip(first.outputs, second.outputs, strict=True)]))
     steps = interleave(first.ops, second.ops, {new: old for old, new in pairs})
     place = {value: step for step, op in enumerate(steps) for value in op.outputs}

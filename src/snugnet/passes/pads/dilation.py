@@ -25,7 +25,7 @@ from snugnet.ir.ops import (
     Transpose,
 )
 from snugnet.passes.engine import Declined, Editor, Outcome, Rule, rule
-from snugnet.passes.pads.border import NO_CELLS, Obstacle, add_pads, has_cells, require_one_scale
+from snugnet.passes.pads.border import NO_CELLS, Border, Obstacle, add_pads, has_cells, require_one_scale
 from snugnet.passes.pads.dialect import Dialect
 from snugnet.passes.pads.geometry import Sweep, own_pads
 
@@ -68,8 +68,8 @@ def dilation_rule(dialect: Dialect) -> Rule[SpaceToBatch | SpaceToDepth]:
                 changes, rest = _dilated(chain, none, dialect)
         except Obstacle as obstacle:
             return Declined(str(obstacle)) if isinstance(entry, SpaceToBatch) else None
-        given = entry.padding if isinstance(entry, SpaceToBatch) else none
-        value = _with_margins(entry.input, _Phases.at(entry), add_pads(given, _negated(rest)), edit, entry)
+        source, given = _unpadded_source(entry, edit)
+        value = _with_margins(source, _Phases.at(entry), add_pads(given, _negated(rest)), edit, entry)
         dealt = entry.output
         for op, _ in chain:
             twin = op.clone([value if each is dealt else each for each in op.inputs], **changes.get(op, {}))
@@ -81,6 +81,18 @@ def dilation_rule(dialect: Dialect) -> Rule[SpaceToBatch | SpaceToDepth]:
         return edit.replace(last, value.producer.clone(value.producer.inputs), f"with {last.label}")
 
     return dilate
+
+
+def _unpadded_source(entry: SpaceToBatch | SpaceToDepth, edit: Editor) -> tuple[Value, Pads]:
+    """The tensor before any padding with real zero, and that padding, from which the final crops can be taken."""
+    dealt, pad = _Phases.at(entry).dealt, entry.input.producer
+    own = entry.padding if isinstance(entry, SpaceToBatch) else (NO_CELLS,) * len(dealt)
+    if not isinstance(pad, Pad) or edit.only_reader(pad.output) is not entry or pad.input.quant != pad.output.quant:
+        return entry.input, own
+    zeros = pad.mode == "constant" and pad.fill == pad.output.real_zero and min(map(min, pad.widths)) >= 0
+    if not zeros or not set(Border(pad.widths, pad.fill).axes) <= set(dealt):
+        return entry.input, own
+    return pad.input, add_pads(own, tuple(pad.widths[axis] for axis in dealt))
 
 
 def _negated(pads: Pads) -> Pads:

@@ -1,0 +1,61 @@
+"""The steps of `optimize` that depend on the target."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from snugnet.ir import Model
+from snugnet.jobs.optimize.npu_summary import NpuFigures, NpuSummary, QuantisedEnd, QuantisedEnds
+from snugnet.jobs.optimize.summary import Kept
+from snugnet.passes.engine import Trace
+from snugnet.passes.legalise.interface import fix_sizes, quantise_ends
+from snugnet.targets import Target
+from snugnet.targets.fitting import Fitting
+from snugnet.targets.outlook import Outlook
+from snugnet.targets.vela.patterns import absorbed_pad
+
+
+def with_interface(model: Model, fitting: Fitting, quantized_io: bool) -> tuple[Model, QuantisedEnds | None]:
+    """The model with the inputs and outputs that the result will have, to be rewritten and to verify against."""
+    fitting.check_format(model)
+    if not (fitting.target.has_npu or quantized_io):
+        return model, None
+    model = model.copy()
+    if fitting.target.has_npu:
+        for graph in model.graphs():
+            fix_sizes(graph)
+    if not quantized_io:
+        return model, None
+    graph = model.graph
+    changed = tuple(QuantisedEnd.of(value, value in graph.inputs) for value in quantise_ends(graph))
+    floats = tuple(value.name for value in (*graph.inputs, *graph.outputs) if value.dtype.kind == "f")
+    return model, QuantisedEnds(changed, floats)
+
+
+def fit_to_target(given: Model, result: Model, fitting: Fitting, trace: Trace) -> NpuSummary | None:
+    """Rewrite `result` in place, and compare it with the model as it was `given`."""
+    target = fitting.target
+    if not target.has_npu:
+        return None
+    compiled = fitting.apply(result, trace)
+    before, after = Outlook.of(given, target), Outlook.of(result, target)
+    if fitting.require_npu:
+        after.require_npu()
+    on_cpu = {op: [each.reason, *trace.reasons(op)] for op, each in after.placements.items() if not each.on_npu}
+    left = tuple(f"{op.label}: {'; '.join(reasons)}" for op, reasons in on_cpu.items())
+    figures = NpuFigures.of(before), NpuFigures.of(after)
+    return NpuSummary(target.name, *figures, left, after.defects, compiled, target.note)
+
+
+def with_npu_absorption(kept: tuple[Kept, ...], model: Model, target: Target) -> tuple[Kept, ...]:
+    """The pads, with Vela among the absorbers of those that it runs as a convolution's own padding."""
+    if target.vela is None:
+        return kept
+    placements = Outlook.of(model, target).placements
+    absorbed = {
+        op.output.name
+        for op in model.graph
+        if op.outputs and op.output.uses
+        if all(absorbed_pad(reader) is op and placements[reader].on_npu for reader in op.output.uses)
+    }
+    return tuple(replace(pad, absorbed_by=(*pad.absorbed_by, "Vela")) if pad.name in absorbed else pad for pad in kept)
