@@ -11,13 +11,16 @@ from typing import TYPE_CHECKING
 from snugnet.errors import SnugnetError as SnugnetError
 
 if TYPE_CHECKING:
+    from snugnet import targets as targets
     from snugnet.formats import load as load
     from snugnet.formats import save as save
     from snugnet.formats.torch.capture import from_torch as from_torch
     from snugnet.ir import Model as Model
     from snugnet.jobs.bench import bench as bench
+    from snugnet.jobs.convert import convert as convert
     from snugnet.jobs.demo import demo as demo
     from snugnet.jobs.optimize import optimize as optimize
+    from snugnet.jobs.report import report as report
     from snugnet.jobs.run import run as run
     from snugnet.jobs.unfold import unfold as unfold
     from snugnet.jobs.verify import verify as verify
@@ -30,18 +33,23 @@ _HOMES = {
     "save": "formats",
     "from_torch": "formats.torch.capture",
     "run": "jobs.run",
+    "report": "jobs.report",
     "bench": "jobs.bench",
     "demo": "jobs.demo",
     "optimize": "jobs.optimize",
     "unfold": "jobs.unfold",
     "verify": "jobs.verify",
+    "convert": "jobs.convert",
 }
 
-__all__ = ["SnugnetError"]
+__all__ = ["SnugnetError", "targets"]
 __all__.extend(_HOMES)
 
 
 def __getattr__(name: str) -> object:
+    if name == "targets":
+        # The package of that name is also the function.
+        return import_module("snugnet.targets")
     if name not in _HOMES:
         raise AttributeError(f"module 'snugnet' has no attribute {name!r}")
     globals()[name] = found = getattr(import_module(f"snugnet.{_HOMES[name]}"), name)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 PATH = click.Path(path_type=Path, readable=False)
 """Not checked here: whatever opens the file says what is wrong with it."""
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 class _Numbers(click.ParamType):  # type: ignore[type-arg]
@@ -43,6 +45,23 @@ prefer = click.option(
     help="With 'memory', kernels grow by zero taps where that removes a pad.",
 )
 """prefer: str"""
+
+require_npu = click.option("--require-npu", is_flag=True, help="Exit with 1 if any operator stays on the CPU.")
+"""require_npu: bool"""
+
+
+def npu_fitting(command: _Command) -> _Command:
+    """tune: bool, quantized_io: bool, align_channels: bool, require_npu: bool"""
+    flags = {
+        "--align-channels": "Pad each convolution's channels to the target's multiple.",
+        "--quantized-io": "Drop the quantise and dequantise at the model's ends. This changes its interface.",
+        "--tune": "Try the rewrites in the installed Vela, and keep the best.",
+    }
+    command = require_npu(command)
+    for flag, text in flags.items():
+        command = click.option(flag, is_flag=True, help=text)(command)
+    return command
+
 
 threads = click.option(
     "--threads", type=click.IntRange(min=1), metavar="N", default=1, show_default=True, help="Threads for one run."

@@ -10,7 +10,7 @@ from pathlib import Path
 from snugnet.errors import InputError, ModelError, UnsupportedError
 from snugnet.files import PathLike, read_bytes, write_bytes
 from snugnet.formats.detection import detect
-from snugnet.ir import Format, Model, limits
+from snugnet.ir import Format, Model, Op, limits
 
 SUFFIXES: dict[str, Format] = {
     ".tflite": "tflite",
@@ -58,6 +58,16 @@ def save(model: Model, path: PathLike) -> None:
         import_module(f"{__name__}.onnx").save(model, path)
     else:
         write_bytes(path, to_bytes(model))
+
+
+def type_name(op: Op, format: Format) -> str:
+    """What a file of this format calls the operator, such as CONV_2D or QLinearConv."""
+    if format == "tflite":
+        from snugnet.formats.tflite.operator_writer import name_of
+
+        return name_of(op)
+    # An ONNX operator's source is the record of its node.
+    return str(getattr(getattr(op.source, "proto", None), "op_type", op.kind))
 
 
 def _read(data: bytes, folder: Path | None) -> Model:

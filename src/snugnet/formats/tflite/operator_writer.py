@@ -47,6 +47,13 @@ def find_refusal(op: Op) -> str | None:
     return None
 
 
+def name_of(op: Op) -> str:
+    """The operator's name in the schema, or a custom operator's own."""
+    if isinstance(op.source, OperatorRecord) and _still_holds(op.source, op):
+        return op.kind if isinstance(op, ops.Opaque) else op.source.name
+    return op.kind if find_refusal(op) else encode(op).name
+
+
 def _write(op: Op) -> Written:
     record = op.source if isinstance(op.source, OperatorRecord) else None
     if record is not None and _still_holds(record, op):

@@ -11,6 +11,7 @@ from snugnet.ir.memory import peak_bytes
 from snugnet.ir.ops import Convolution, Deferred, Opaque, Pad, SpaceToBatch
 from snugnet.jobs.optimize.npu_summary import NpuSummary, QuantisedEnds
 from snugnet.jobs.verify.verdict import Verification, counted
+from snugnet.jobs.wording import bytes_text
 from snugnet.passes.constants import FILE_CONSTANT_RULES
 from snugnet.passes.engine import Trace, apply_rules
 from snugnet.passes.pads import PAD_RULES
@@ -94,7 +95,7 @@ class Summary:
 
     def _table(self) -> list[str]:
         columns = [
-            (f"{each.pads:,}", f"{each.operators:,}", _bytes_text(each.peak_bytes), f"{each.macs:,}")
+            (f"{each.pads:,}", f"{each.operators:,}", bytes_text(each.peak_bytes), f"{each.macs:,}")
             for each in (self.before, self.after)
         ]
         rows = [("", "before", "after"), *zip(("pads", "operators", "peak activations", "MACs"), *columns, strict=True)]
@@ -107,7 +108,7 @@ class Summary:
         if trade := self.trade:
             lines.append(
                 f"Grown kernels remove {counted(trade.pads_removed, 'pad')}: they cost {trade.macs_paid:,} MACs "
-                f"and save {_bytes_text(trade.bytes_saved)} of the peak."
+                f"and save {bytes_text(trade.bytes_saved)} of the peak."
             )
         return lines
 
@@ -131,10 +132,6 @@ class Rewritten:
 
     model: Model
     report: Summary
-
-
-def _bytes_text(count: int) -> str:
-    return f"{count:,} B" if abs(count) < 10 << 10 else f"{count >> 10:,} KiB"
 
 
 def rule_counts(trace: Trace) -> dict[str, int]:

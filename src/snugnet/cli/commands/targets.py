@@ -1,0 +1,46 @@
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING
+
+import click
+
+from snugnet.cli import options, output
+
+if TYPE_CHECKING:
+    from snugnet.targets import Target
+
+
+@click.command()
+@click.argument("names", metavar="[TARGET]...", nargs=-1)
+@options.as_json
+def command(names: tuple[str, ...], as_json: bool) -> None:
+    """List the targets and their limits. A TARGET is a name from that list, or a TOML file of your own."""
+    from snugnet.targets import available, find_target
+
+    targets = [find_target(name) for name in names] or available()
+    if as_json:
+        output.emit_json([target.to_dict() for target in targets])
+        return
+    output.table(("target", "description"), ((target.name, target.description) for target in targets))
+    alike: dict[object, list[Target]] = {}
+    for target in targets:
+        if target.has_npu:
+            alike.setdefault((target.operators, target.limits), []).append(target)
+    for group in alike.values():
+        output.say()
+        output.heading(", ".join(target.name for target in group))
+        _show_limits(group[0])
+
+
+def _show_limits(target: Target) -> None:
+    if target.note:
+        _paragraph(target.note, "  ")
+    _paragraph(f"operators: {', '.join(target.operators)}", "  ")
+    for limit in target.limits:
+        _paragraph(f"{', '.join(limit.operators) or 'every operator'}: {limit.rule}", "  ")
+        _paragraph(limit.reason, "      because ")
+
+
+def _paragraph(text: str, lead: str) -> None:
+    output.say(textwrap.fill(output.printable(text), 110, initial_indent=lead, subsequent_indent="    "))

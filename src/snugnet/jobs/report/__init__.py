@@ -1,0 +1,131 @@
+"""Describing a model as its file has it: where each operator runs and why, and its pads, MACs and memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from snugnet import formats, runtime
+from snugnet.errors import UnsupportedError
+from snugnet.ir import Model, Op, Value, ops
+from snugnet.ir.memory import activation_bytes, lifetimes, live_bytes
+from snugnet.jobs.arguments import require_model
+from snugnet.jobs.optimize import simplified
+from snugnet.jobs.optimize.summary import is_pad, kept_pads
+from snugnet.jobs.optimize.target import with_npu_absorption
+from snugnet.jobs.report.result import OperatorReport, PadReport, Report, TensorReport
+from snugnet.targets import Target, TargetLike, find_target
+from snugnet.targets.outlook import Outlook
+
+__all__ = ["Report", "report"]
+
+
+def report(model: Model, *, target: TargetLike = "cpu", require_npu: bool = False) -> Report:
+    """Predict what `target`'s compiler will make of the model as it is. Nothing is compiled or run.
+
+    With `require_npu`, raises VerificationError if any operator stays on the CPU.
+    """
+    require_model(model, "report")
+    outlook = Outlook.of(model, find_target(target))
+    if require_npu:
+        outlook.require_npu()
+    graph, spans = model.graph, lifetimes(model.graph)
+    numbers = {value: number for number, value in enumerate(spans)}
+
+    def indices(values: Iterable[Value]) -> tuple[int, ...]:
+        return tuple(numbers[value] for value in values if value in numbers)
+
+    alive = live_bytes(graph)
+    operators = tuple(
+        _operator(index, op, model, outlook, alive[index], indices(op.inputs), indices(op.outputs))
+        for index, op in enumerate(graph)
+    )
+    peak = alive.index(max(alive)) if alive else 0
+    at_peak = [value for value, (first, last) in spans.items() if first <= peak <= last]
+    fallbacks, notes = _fallbacks(model)
+    return Report(
+        target=outlook.target.name,
+        format=model.format,
+        operators=operators,
+        delegation=outlook.delegation,
+        warnings=(*outlook.defects, *_micro_warnings(model)),
+        pads=_pads(model, outlook.target),
+        macs=sum(op.macs for op in operators),
+        wasted_macs=sum(outlook.wasted_macs.values()),
+        cycles=outlook.total_cycles,
+        sram_bytes=outlook.sram_bytes,
+        peak_bytes=max(alive, default=0),
+        peak_tensors=indices(sorted(at_peak, key=activation_bytes, reverse=True)),
+        tensors=tuple(TensorReport(v.name, str(v.type), activation_bytes(v), *span) for v, span in spans.items()),
+        inputs=indices(graph.inputs),
+        outputs=indices(graph.outputs),
+        fallbacks=fallbacks,
+        notes=(*notes, *_target_notes(model, outlook.target)),
+    )
+
+
+def _operator(
+    index: int, op: Op, model: Model, outlook: Outlook, alive: int, inputs: tuple[int, ...], outputs: tuple[int, ...]
+) -> OperatorReport:
+    placement = outlook.placements[op]
+    is_sized = not isinstance(op, ops.Convolution) or op.weights.type.is_static
+    return OperatorReport(
+        index=index,
+        name=op.name or (op.output.name if op.outputs else ""),
+        type=formats.type_name(op, model.format),
+        kind=op.kind,
+        placement="npu" if placement.on_npu else "cpu",
+        reason=placement.reason,
+        subgraph=placement.subgraph,
+        macs=op.macs() if is_sized else 0,
+        wasted_macs=outlook.wasted_macs.get(op, 0),
+        cycles=None if outlook.cycles is None else round(outlook.cycles.get(op, 0)),
+        live_bytes=alive,
+        inputs=inputs,
+        outputs=outputs,
+    )
+
+
+def _pads(model: Model, target: Target) -> tuple[PadReport, ...]:
+    names = [op.output.name for op in model.graph if is_pad(op)]
+    if not names:
+        return ()
+    result, trace = simplified(model, "speed")
+    kept = {pad.name: pad for pad in with_npu_absorption(kept_pads(result, trace), result, target)}
+    # A pad that only moves, as through a transposition, has a new name. It stands for the first that is missing.
+    moved = [pad for name, pad in kept.items() if name not in names]
+    stays = {name: kept.get(name) or (moved.pop(0) if moved else None) for name in names}
+    return tuple(
+        PadReport(name, False, pad.reason, pad.absorbed_by) if pad else PadReport(name, True, "", ())
+        for name, pad in stays.items()
+    )
+
+
+def _fallbacks(model: Model) -> tuple[tuple[str, ...] | None, list[str]]:
+    if not hasattr(runtime, "fallbacks"):
+        return None, []
+    try:
+        return tuple(runtime.fallbacks(model)), []
+    except UnsupportedError as error:
+        return None, [f"A Session cannot run this model: {error}"]
+
+
+def _micro_warnings(model: Model) -> list[str]:
+    return [
+        f"{op.label}: TFLite Micro fills its padding with 0, not the zero point {op.input.real_zero}, and so computes "
+        "a wrong border; optimize turns it into a dilation where it can"
+        for op in model.graph
+        if isinstance(op, ops.SpaceToBatch) and model.format == "tflite"
+        if op.input.quant and op.input.quant.per_tensor and op.input.real_zero and any(map(any, op.padding))
+    ]
+
+
+def _target_notes(model: Model, target: Target) -> list[str]:
+    notes = [target.note]
+    if target.format not in (None, model.format):
+        notes.append(
+            f"The compiler for {target.name} reads .{target.format} files only. These places are those of the same "
+            "operators there; convert the model, and report on the result, to be sure."
+        )
+    if model.others:
+        notes.append("Only the main graph is described.")
+    return list(filter(None, notes))

@@ -1,0 +1,65 @@
+"""A report as text."""
+
+from __future__ import annotations
+
+from snugnet.jobs.report.result import OperatorReport, Report
+from snugnet.jobs.verify.verdict import counted
+from snugnet.jobs.wording import bytes_text, columns, some_of
+
+_LONGEST_NAME = 40
+
+
+def as_text(report: Report) -> str:
+    warnings = [f"Warning: {line}" for line in some_of(report.warnings)]
+    parts = [_operators(report), _pads(report), _fallbacks(report), _totals(report), warnings, list(report.notes)]
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def _short(name: str) -> str:
+    """Generated names differ at their ends."""
+    name = name if name.isprintable() else ascii(name)[1:-1]
+    return name if len(name) <= _LONGEST_NAME else f"...{name[3 - _LONGEST_NAME :]}"
+
+
+def _operators(report: Report) -> list[str]:
+    def row(op: OperatorReport) -> tuple[str, ...]:
+        place = op.placement if op.subgraph is None else f"npu {op.subgraph}"
+        figures = (f"{op.macs:,}" if op.macs else "", bytes_text(op.live_bytes))
+        return str(op.index), _short(op.type), _short(op.name), *figures, place, op.reason
+
+    rows = [("#", "operator", "name", "MACs", "alive", "runs on", "reason"), *map(row, report.operators)]
+    width = 5 if report.target == "cpu" else 7
+    return columns([each[:width] for each in rows], "><<>><<"[:width])
+
+
+def _pads(report: Report) -> list[str]:
+    if not report.pads:
+        return []
+    kept = [pad for pad in report.pads if not pad.folds]
+    lines = [f"{counted(len(report.pads), 'pad')}, of which optimize folds {len(report.pads) - len(kept):,}."]
+    marks = [f" [absorbed by {' and '.join(pad.absorbed_by)}]" if pad.absorbed_by else "" for pad in kept]
+    reasons = [f"{pad.name!r}{mark}: {pad.reason}" for pad, mark in zip(kept, marks, strict=True)]
+    return lines + [f"  {line}" for line in some_of(reasons)]
+
+
+def _fallbacks(report: Report) -> list[str]:
+    if not report.fallbacks:
+        return []
+    title = f"A Session runs {counted(len(report.fallbacks), 'operator')} in NumPy, and not on generated kernels:"
+    return [title, *(f"  {line}" for line in some_of(report.fallbacks))]
+
+
+def _totals(report: Report) -> list[str]:
+    counts = report.delegation
+    peak = ", ".join(_short(report.tensors[index].name) for index in report.peak_tensors[:3])
+    rows = [("target", report.target), ("operators", f"{len(report.operators):,}")]
+    if report.target != "cpu":
+        rows += [("NPU subgraphs", f"{counts.subgraphs:,}"), ("delegated", f"{counts.delegated:,}")]
+        rows += [("not delegated", f"{counts.not_delegated:,}")]
+    rows.append(("MACs", f"{report.macs:,}"))
+    if report.wasted_macs:
+        rows.append(("MACs lost to alignment", f"{report.wasted_macs:,}"))
+    rows.append(("peak activations", bytes_text(report.peak_bytes) + (f", most in {peak}" if peak else "")))
+    if report.cycles is not None and report.sram_bytes is not None:
+        rows += [("estimated NPU cycles", f"{report.cycles:,}"), ("estimated SRAM", bytes_text(report.sram_bytes))]
+    return columns(rows, "<<")

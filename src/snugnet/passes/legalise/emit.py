@@ -1,0 +1,142 @@
+"""The pieces that the legalising rules are built from. Each adds operators, and gives the tensor that they compute."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from snugnet.ir import Op, Value
+from snugnet.ir.ops import Concat, Reshape, Slice, Spatial, Transpose, Windowed
+from snugnet.passes.engine import Applied, Editor
+
+MOST_PIECES = 1024
+"""The most parts that a rule cuts one tensor into."""
+_MOST_JOINED = 10
+"""TFLite Micro's limit on the inputs of a concatenation."""
+
+
+def is_fixed(op: Op) -> bool:
+    """Whether every size is known and above 0, and the first input and the output each have at most one scale."""
+    if not all(value.type.is_static and 0 not in value.sizes for value in (*op.inputs, *op.outputs)):
+        return False
+    return all(value.quant is None or value.quant.per_tensor for value in (op.input, op.output))
+
+
+def is_image_op(op: Spatial) -> bool:
+    """Whether it works on [batch, height, width, channels] of known sizes."""
+    return is_fixed(op) and op.channels_last and len(op.input.sizes) == 4
+
+
+def keeps_quant(op: Op) -> bool:
+    return (op.input.dtype, op.input.quant) == (op.output.dtype, op.output.quant)
+
+
+def leading_pads(op: Windowed) -> list[int]:
+    return [before for before, _ in op.pads_for(op.input.shape) or ()]
+
+
+def conclude(edit: Editor, op: Op, result: Value) -> Applied:
+    """Let `result`, which equals the output of `op`, be that output."""
+    maker = result.producer
+    if maker is None or result.uses:
+        return edit.forward(op.output, result)
+    return edit.replace(op, maker.clone(maker.inputs))
+
+
+def reshaped(edit: Editor, value: Value, shape: Sequence[int]) -> Value:
+    source = value.producer.input if isinstance(value.producer, Reshape) and keeps_quant(value.producer) else value
+    for each in (value, source):
+        if each.shape == tuple(shape):
+            return each
+    return edit.emit(Reshape([source], shape=tuple(shape)), _stem(value))
+
+
+def sliced(edit: Editor, value: Value, kept: Mapping[int, range]) -> Value:
+    """Only the indices in `kept`, on the axes that it names."""
+    spans = [kept.get(axis, range(size)) for axis, size in enumerate(value.sizes)]
+    if tuple(map(len, spans)) == value.sizes:
+        return value
+    ranges = tuple((span[0], span[-1] + 1, span.step if len(span) > 1 else 1) for span in spans)
+    return edit.emit(Slice([value], ranges=ranges), _stem(value))
+
+
+def joined(edit: Editor, parts: Sequence[Value], axis: int) -> Value:
+    if len(parts) > _MOST_JOINED:
+        size = -(-len(parts) // _MOST_JOINED) if len(parts) > _MOST_JOINED**2 else _MOST_JOINED
+        groups = [parts[start : start + size] for start in range(0, len(parts), size)]
+        return joined(edit, [joined(edit, group, axis) for group in groups], axis)
+    return parts[0] if len(parts) == 1 else edit.emit(Concat(list(parts), axis=axis), _stem(parts[0]))
+
+
+def simplest_transposition(sizes: Sequence[int], order: Sequence[int]) -> tuple[list[int], list[int]]:
+    """The same movement of cells, without axes of size 1, and with the axes that stay together merged."""
+    wide = [axis for axis in range(len(sizes)) if sizes[axis] > 1]
+    runs: list[list[int]] = []
+    for place in (wide.index(axis) for axis in order if axis in wide):
+        if runs and runs[-1][-1] == place - 1:
+            runs[-1].append(place)
+        else:
+            runs.append([place])
+    given = sorted(runs)
+    return [math.prod(sizes[wide[place]] for place in run) for run in given], [given.index(run) for run in runs]
+
+
+def rearranged(edit: Editor, value: Value, sizes: Sequence[int], order: Sequence[int], shape: Sequence[int]) -> Value:
+    """`value` seen as `sizes`, transposed by `order`, and seen as `shape`."""
+    sizes, order = simplest_transposition(sizes, order)
+    if len(order) > 1:
+        ones = max(4 - len(order), 0)
+        seen = reshaped(edit, value, [1] * ones + sizes)
+        value = edit.emit(Transpose([seen], order=(*range(ones), *(axis + ones for axis in order))), _stem(value))
+    return reshaped(edit, value, shape)
+
+
+def runs_of(indices: Sequence[int], strided: bool) -> list[range]:
+    """The indices as rising ranges, whose step is 1 unless `strided`."""
+    runs: list[range] = []
+    for index in indices:
+        last = runs[-1] if runs else None
+        step = 0 if last is None else index - last[-1]
+        if last is not None and step > 0 and (step == last.step or (strided and len(last) == 1)):
+            runs[-1] = range(last[0], index + 1, step)
+        else:
+            runs.append(range(index, index + 1))
+    return runs
+
+
+def pieces_to_take(size: int, indices: Sequence[int]) -> int:
+    """At most how many parts `taken` joins."""
+    return _repeats(size, indices) or 1 + sum(b != a + 1 for a, b in pairwise(indices))
+
+
+def taken(edit: Editor, value: Value, axis: int, indices: Sequence[int]) -> Value:
+    """These indices of one axis, by slices and concatenation alone."""
+    sizes = value.sizes
+    outer, inner = math.prod(sizes[:axis]), math.prod(sizes[axis + 1 :])
+    shape = (*sizes[:axis], len(indices), *sizes[axis + 1 :])
+    if times := _repeats(sizes[axis], indices):
+        if times == 1:
+            return value
+        if axis < len(sizes) - 1:
+            # Copies laid side by side along the next axis are, in memory, the repeats that are wanted.
+            return reshaped(edit, joined(edit, [value] * times, axis + 1), shape)
+        cells = reshaped(edit, value, (1, outer, sizes[axis], 1))
+        return reshaped(edit, joined(edit, [cells] * times, 3), shape)
+    if len(sizes) != 4 or axis == 0:
+        value, axis = reshaped(edit, value, (1, outer, sizes[axis], inner)), 2
+    runs = runs_of(indices, strided=axis != 3)
+    slices = {run: sliced(edit, value, {axis: run}) for run in dict.fromkeys(runs)}
+    return reshaped(edit, joined(edit, [slices[run] for run in runs], axis), shape)
+
+
+def _repeats(size: int, indices: Sequence[int]) -> int:
+    """How often the indices repeat each cell in turn, or 0 if that is not what they do."""
+    times = len(indices) // size
+    return times if np.array_equal(indices, np.repeat(np.arange(size), times)) else 0
+
+
+def _stem(value: Value) -> str:
+    return value.name.rstrip("0123456789").removesuffix("_") if "/part" in value.name else f"{value.name}/part"

@@ -1,0 +1,163 @@
+"""Operators that only move cells, by means of reshapes, transposes, slices and concatenations."""
+
+from __future__ import annotations
+
+import math
+
+from snugnet.ir import Op, Value
+from snugnet.ir.ops import (
+    ArgReduce,
+    BatchToSpace,
+    DepthToSpace,
+    Pad,
+    Reshape,
+    Resize,
+    SpaceToBatch,
+    SpaceToDepth,
+    Transpose,
+)
+from snugnet.passes.engine import Declined, Editor, Outcome, rule
+from snugnet.passes.legalise.emit import (
+    MOST_PIECES,
+    conclude,
+    is_fixed,
+    is_image_op,
+    joined,
+    keeps_quant,
+    pieces_to_take,
+    rearranged,
+    reshaped,
+    simplest_transposition,
+    sliced,
+    taken,
+)
+from snugnet.reference.resize import nearest_sources
+
+_MOST_SLICES = 16
+
+
+def is_plain_copy(op: Op) -> bool:
+    return is_fixed(op) and keeps_quant(op)
+
+
+@rule(DepthToSpace, SpaceToDepth)
+def transpose_blocks(op: DepthToSpace | SpaceToDepth, edit: Editor) -> Outcome:
+    if not is_image_op(op) or not keeps_quant(op):
+        return None
+    (batch, height, width, depth), block = op.input.sizes, op.block
+    sizes: tuple[int, ...]
+    order: tuple[int, ...] = (0, 2, 1, 3)
+    if isinstance(op, SpaceToDepth):
+        sizes = (batch * height // block, block, width // block, block * depth)
+    elif op.depth_first:
+        sizes, order = (batch * height, width, depth // block**2, block, block), (0, 3, 1, 4, 2)
+    else:
+        sizes = (batch * height, width, block, depth // block)
+    return conclude(edit, op, rearranged(edit, op.input, sizes, order, op.output.sizes))
+
+
+@rule(SpaceToBatch)
+def transpose_into_batch(op: SpaceToBatch, edit: Editor) -> Outcome:
+    if not is_plain_copy(op):
+        return None
+    count, source = len(op.blocks), op.input
+    if any(map(any, op.padding)):
+        widths = ((0, 0), *op.padding, *[(0, 0)] * (len(source.sizes) - count - 1))
+        source = edit.emit(Pad([source], widths=widths, fill=source.real_zero), f"{source.name}/padded")
+    pairs = [size for pair in zip(op.output.sizes[1:], op.blocks, strict=False) for size in pair]
+    sizes = (source.sizes[0], *pairs, math.prod(source.sizes[count + 1 :]))
+    order = (*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2))
+    return conclude(edit, op, rearranged(edit, source, sizes, order, op.output.sizes))
+
+
+@rule(BatchToSpace)
+def transpose_out_of_batch(op: BatchToSpace, edit: Editor) -> Outcome:
+    if not is_plain_copy(op):
+        return None
+    count, batch = len(op.blocks), op.output.sizes[0]
+    spatial, rest = op.input.sizes[1 : count + 1], op.input.sizes[count + 1 :]
+    order = (count, *(axis for index in range(count) for axis in (count + 1 + index, index)), 2 * count + 1)
+    grown = [size * block for size, block in zip(spatial, op.blocks, strict=True)]
+    whole = rearranged(edit, op.input, (*op.blocks, batch, *spatial, math.prod(rest)), order, (batch, *grown, *rest))
+    kept = {axis + 1: range(before, grown[axis] - after) for axis, (before, after) in enumerate(op.crops)}
+    return conclude(edit, op, sliced(edit, whole, kept))
+
+
+@rule(Resize)
+def repeat_cells(op: Resize, edit: Editor) -> Outcome:
+    """A nearest resize only repeats or skips columns and rows."""
+    if op.mode != "nearest" or not is_image_op(op) or not keeps_quant(op):
+        return None
+    given, made = op.input.sizes, op.output.sizes
+    sources = {axis: nearest_sources(op, axis - 1, given[axis], made[axis]).tolist() for axis in (2, 1)}
+    if sum(pieces_to_take(given[axis], indices) for axis, indices in sources.items()) > MOST_PIECES:
+        return Declined(f"{op.label} would become too many copies")
+    result = op.input
+    for axis, indices in sources.items():
+        result = taken(edit, result, axis, indices)
+    return conclude(edit, op, result)
+
+
+def _is_one_step(op: Transpose) -> bool:
+    """Whether it swaps two neighbours among the last three axes, and there are no others."""
+    moved = [axis for axis, source in enumerate(op.order) if axis != source]
+    rank = len(op.order)
+    return math.prod(op.input.sizes[:-3]) == 1 and moved in ([], [rank - 3, rank - 2], [rank - 2, rank - 1])
+
+
+@rule(Transpose)
+def transpose_in_steps(op: Transpose, edit: Editor) -> Outcome:
+    """Any transposition is a few that each swap two neighbours among three axes, with reshapes between."""
+    if not is_plain_copy(op) or _is_one_step(op):
+        return None
+    sizes, order = simplest_transposition(op.input.sizes, op.order)
+    result, axes = op.input, list(range(len(sizes)))
+    for place, wanted in enumerate(order):
+        found = axes.index(wanted)
+        if found > place:
+            groups = (axes[:place], axes[place:found], [wanted], axes[found + 1 :])
+            result = _swapped(edit, result, *(math.prod(sizes[axis] for axis in group) for group in groups))
+            axes.insert(place, axes.pop(found))
+    return conclude(edit, op, reshaped(edit, result, op.output.sizes))
+
+
+def _swapped(edit: Editor, value: Value, outer: int, first: int, second: int, inner: int) -> Value:
+    """[outer, first, second, inner] as [outer, second, first, inner]."""
+    steps = [(outer, first, second, inner)]
+    if outer > 1 and inner > 1:
+        steps = [(1, outer, first, second * inner), (1, first, outer * second, inner)]
+    for a, b, c, d in steps:
+        value = rearranged(edit, value, (a, b, c, d), (0, 2, 1, 3), (a, c, b, d))
+    return value
+
+
+@rule(Transpose)
+def transpose_by_slices(op: Transpose, edit: Editor) -> Outcome:
+    """Where the two middle axes of four swap and one is short, each of its indices is a slice to concatenate."""
+    if not is_plain_copy(op):
+        return None
+    sizes, order = simplest_transposition(op.input.sizes, op.order)
+    if order == [1, 0, 2]:
+        sizes, order = [1, *sizes], [0, 2, 1, 3]
+    if order != [0, 2, 1, 3] or min(sizes[1:3]) > _MOST_SLICES:
+        return None
+    outer, first, second, inner = sizes
+    if first <= second:
+        shape, count, cut, join = (1, outer, first * second, inner), first, 2, 3
+    else:
+        shape, count, cut, join = (1, outer, first, second * inner), second, 3, 2
+    source, length = reshaped(edit, op.input, shape), shape[cut] // count
+    parts = [sliced(edit, source, {cut: range(start, start + length)}) for start in range(0, shape[cut], length)]
+    return conclude(edit, op, reshaped(edit, joined(edit, parts, join), op.output.sizes))
+
+
+@rule(Reshape)
+def reshape_before_arg_reduce(op: Reshape, edit: Editor) -> Outcome:
+    """Reshape the narrow values, and not their 64-bit indices."""
+    arg = op.input.producer
+    if not isinstance(arg, ArgReduce) or edit.only_reader(op.input) is not op or not (is_fixed(arg) and is_fixed(op)):
+        return None
+    if arg.axis != len(arg.input.sizes) - 1:
+        return None
+    source = reshaped(edit, arg.input, (*op.output.sizes, arg.input.sizes[-1]))
+    return edit.replace(op, arg.clone([source], axis=len(op.output.sizes), keep_dims=False))

@@ -1,0 +1,105 @@
+"""Gathers by constant indices, and mirror pads, which are such gathers too."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from snugnet.ir import Array, Op, Value
+from snugnet.ir.ops import Conv, Gather, Pad
+from snugnet.passes.engine import Declined, Editor, Outcome, rule
+from snugnet.passes.legalise.convolutions import window_of
+from snugnet.passes.legalise.emit import MOST_PIECES, conclude, pieces_to_take, reshaped, taken
+from snugnet.passes.legalise.filters import MOST_WEIGHTS, blank_filters, has_plain_weights, pointwise, refiltered
+from snugnet.passes.legalise.movement import is_plain_copy
+
+
+def _indices(op: Op | None) -> Array | None:
+    """The flat, non-negative indices of a Gather, if they are constants within its axis."""
+    if not isinstance(op, Gather) or op.inputs[1].data is None or op.batch_dims or not is_plain_copy(op):
+        return None
+    size, indices = op.input.sizes[op.axis], op.inputs[1].array.reshape(-1).astype(np.int64)
+    return indices % size if -size <= indices.min() and indices.max() < size else None
+
+
+def _channels(op: Op | None) -> Array | None:
+    """The channels that a Gather picks from an image."""
+    return _indices(op) if isinstance(op, Gather) and op.axis == 3 == (op.output.type.rank or 0) - 1 else None
+
+
+def _is_selectable(value: Value, axis: int, count: int) -> bool:
+    """Whether a convolution can pick `count` indices of this axis."""
+    is_narrow = value.quant is not None and value.dtype.name in ("int8", "uint8", "int16") and value.q.scale > 0
+    return is_narrow and math.prod(value.sizes[axis + 1 :]) == 1 and count * value.sizes[axis] <= MOST_WEIGHTS
+
+
+def _selected(edit: Editor, value: Value, axis: int, indices: Sequence[int]) -> Value:
+    """Weights of 1 at a scale of 1 make the multiplier exactly 1, so the stored values pass unchanged."""
+    sizes = value.sizes
+    image = (
+        value if axis == 3 == len(sizes) - 1 else reshaped(edit, value, (1, 1, math.prod(sizes[:axis]), sizes[axis]))
+    )
+    one_hot = np.equal.outer(indices, np.arange(sizes[axis])).astype(np.int16)
+    return reshaped(edit, pointwise(edit, image, one_hot), (*sizes[:axis], len(indices), *sizes[axis + 1 :]))
+
+
+@rule(Gather)
+def gather_by_convolution(op: Gather, edit: Editor) -> Outcome:
+    indices = _indices(op)
+    if indices is None or not _is_selectable(op.input, op.axis, len(indices)):
+        return None
+    return conclude(edit, op, reshaped(edit, _selected(edit, op.input, op.axis, indices.tolist()), op.output.sizes))
+
+
+@rule(Gather)
+def gather_by_slices(op: Gather, edit: Editor) -> Outcome:
+    indices = _indices(op)
+    if indices is None:
+        return None
+    if pieces_to_take(op.input.sizes[op.axis], indices.tolist()) > MOST_PIECES:
+        return Declined(f"{op.label} would become too many copies")
+    return conclude(edit, op, reshaped(edit, taken(edit, op.input, op.axis, indices.tolist()), op.output.sizes))
+
+
+def _is_dense(op: Op | None) -> bool:
+    return isinstance(op, Conv) and op.groups == 1 and has_plain_weights(op)
+
+
+@rule(Gather)
+def gather_filters(op: Gather, edit: Editor) -> Outcome:
+    """Let the convolution before compute just the channels that are picked, in their order."""
+    channels, conv = _channels(op), op.input.producer
+    if channels is None or not isinstance(conv, Conv) or not _is_dense(conv):
+        return None
+    return conclude(edit, op, refiltered(edit, conv, conv.input, conv.filters()[channels], channels, **window_of(conv)))
+
+
+@rule(Gather)
+def scatter_filters(op: Gather, edit: Editor) -> Outcome:
+    """Let the convolution after read all channels, with zero weights for those that are not picked."""
+    channels, conv = _channels(op), edit.only_reader(op.output)
+    if channels is None or not isinstance(conv, Conv) or not _is_dense(conv) or len(set(channels)) < len(channels):
+        return None
+    filters = blank_filters(conv, (*conv.filter_shape[:-1], op.input.sizes[3]))
+    filters[..., channels] = conv.filters()
+    return conclude(edit, conv, refiltered(edit, conv, op.input, filters, **window_of(conv)))
+
+
+@rule(Pad)
+def mirror_by_selection(op: Pad, edit: Editor) -> Outcome:
+    """Leave a mirror pad only its height and width. The other axes get theirs by picking indices."""
+    if op.mode not in ("reflect", "symmetric") or not is_plain_copy(op) or min(map(min, op.widths)) < 0:
+        return None
+    mode: Literal["reflect", "symmetric"] = "reflect" if op.mode == "reflect" else "symmetric"
+    rank, result = len(op.widths), op.input
+    others = [axis for axis in range(rank) if axis not in (rank - 3, rank - 2) and any(op.widths[axis])]
+    if not others or max(sum(op.widths[axis]) for axis in others) >= MOST_PIECES:
+        return None
+    for axis in others:
+        indices = np.pad(np.arange(result.sizes[axis]), op.widths[axis], mode).tolist()
+        result = (_selected if _is_selectable(result, axis, len(indices)) else taken)(edit, result, axis, indices)
+    widths = tuple((0, 0) if axis in others else pair for axis, pair in enumerate(op.widths))
+    return edit.update(op, input=result, widths=widths) if any(map(any, widths)) else conclude(edit, op, result)

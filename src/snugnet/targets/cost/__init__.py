@@ -1,0 +1,1 @@
+"""What a graph costs on a target, estimated without the target's compiler."""

@@ -1,0 +1,73 @@
+"""A whole graph's cost: for an Ethos-U the cycles and SRAM that Vela will report, and for other targets its work."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from snugnet.ir import Graph, Op, ops
+from snugnet.ir.memory import activation_bytes, peak_bytes
+from snugnet.targets.cost.hardware import ACCELERATORS, Accelerator
+from snugnet.targets.cost.lowering import steps_of
+from snugnet.targets.cost.storage import Storage
+from snugnet.targets.cost.timing import BRICK, round_up, time_step
+from snugnet.targets.placement import Placement
+from snugnet.targets.target import Target
+
+_MACS_A_CYCLE = 32
+"""Only to weigh MACs against bytes, on a target whose speed is not known."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`cycles` has the operators on the NPU. One on the CPU counts as nothing, as in Vela."""
+
+    cycles: dict[Op, float]
+    sram_bytes: int
+
+    @property
+    def total(self) -> int:
+        return round(sum(self.cycles.values()))
+
+
+def estimate(graph: Graph, placements: Mapping[Op, Placement], target: Target) -> Estimate:
+    delegated = [op for op in graph if placements[op].subgraph is not None]
+    if target.vela is None:
+        return Estimate({op: _work(op, target) for op in delegated}, peak_bytes(graph))
+    npu = ACCELERATORS[target.vela]
+    storage = Storage(graph, placements, npu)
+    cycles, slack = {}, 0.0
+    for op in delegated:
+        cycles[op], slack = _cycles(op, storage, npu, slack)
+    return Estimate(cycles, storage.peak_bytes())
+
+
+def _cycles(op: Op, storage: Storage, npu: Accelerator, slack: float) -> tuple[float, float]:
+    """Weights are fetched during `slack`, the arithmetic that comes before. Gives the cycles, and the next slack."""
+    total = 0.0
+    for step in steps_of(op, storage):
+        timing = time_step(step, npu)
+        first_slice = timing.weights * min(BRICK / step.result.box[2], 1)
+        for count in (1, step.count - 1):
+            waiting = max(timing.weights - slack, 0) + timing.compute * first_slice / max(timing.weights, 1)
+            total += count * max(timing.compute + max(first_slice - slack, 0), waiting, timing.memory)
+            if step.count > 1:
+                total += count * max(timing.weights - max(timing.compute, waiting, timing.memory), 0) * (slack > 0)
+            slack = timing.compute
+    return total, slack
+
+
+def alignment_waste(op: Op, multiple: int) -> int:
+    """The MACs that are spent on channels which exist only to fill out a multiple."""
+    if isinstance(op, ops.Convolution) and op.weights.type.is_static:
+        depth = op.groups if op.is_depthwise and op.groups > 1 else op.filter_shape[-1]
+    elif isinstance(op, ops.FullyConnected) and op.weights.type.is_static:
+        depth = op.weights.sizes[0 if op.transposed else -1]
+    else:
+        return 0
+    return int(op.macs() * (round_up(depth, multiple) - depth) // depth)
+
+
+def _work(op: Op, target: Target) -> float:
+    moved = 0 if isinstance(op, ops.View) else sum(map(activation_bytes, (*op.inputs, *op.outputs)))
+    return moved + (op.macs() + alignment_waste(op, target.channel_alignment)) / _MACS_A_CYCLE

@@ -1,0 +1,219 @@
+"""The NPU operations into which Vela breaks each operator."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from snugnet.ir import Op, Value, ops
+from snugnet.passes.legalise.emit import simplest_transposition
+from snugnet.targets.cost.hardware import Box
+from snugnet.targets.cost.storage import Storage, batch_of, box_of
+from snugnet.targets.cost.timing import Access, Step, Unit
+from snugnet.targets.vela.patterns import MAX_STRIDE, absorbed_pad, is_unpadded
+
+_SOFTMAX_STEPS = 30
+_ZERO_WEIGHT_BYTES = 0.08
+_STREAM_BYTES = 48
+
+
+def steps_of(op: Op, storage: Storage) -> Iterator[Step]:
+    if op in storage.free or isinstance(op, ops.Opaque):
+        return
+    for step in _steps_for_one_image(op, storage):
+        yield replace(step, count=step.count * (1 if isinstance(op, ops.Transpose) else batch_of(op.output)))
+
+
+def _steps_for_one_image(op: Op, storage: Storage) -> Iterator[Step]:
+    source, result = storage.access(op.input), storage.access(op.output)
+    match op:
+        case ops.Conv() | ops.Pool():
+            yield from _window_steps(op, storage)
+        case ops.ConvTranspose():
+            yield from _transposed_steps(op, source, result, storage)
+        case ops.FullyConnected():
+            rows = result.box[0] * result.box[1]
+            source = replace(source, box=(1, rows, op.weights.sizes[-1]))
+            yield Step("conv", source, replace(result, box=(1, rows, result.box[2])), weight_bytes=_encoded(op.weights))
+        case ops.Transpose():
+            yield from _transposition_steps(op.input.sizes, op.order, source, result, storage)
+        case ops.Pad():
+            yield from _pad_steps(op, source, result, storage)
+        case ops.Concat() | ops.Stack():
+            for part in op.inputs:
+                if not (isinstance(op, ops.Concat) and storage.is_written_in_place(part, op)):
+                    yield Step("pool", storage.access(part), replace(result, box=box_of(part)))
+        case ops.Gather():
+            yield Step("gather", source, result)
+        case ops.Reduce() | ops.ArgReduce():
+            cells = max(math.prod(source.box) // math.prod(result.box), 1)
+            width = source.box[1] if cells % source.box[1] == 0 else cells
+            yield Step("depthwise", source, result, (cells // width, width), weight_bytes=_STREAM_BYTES)
+        case ops.Softmax():
+            yield Step("elementwise", source, result, count=_SOFTMAX_STEPS)
+        case ops.Binary():
+            chained = storage.npu.keeps_accumulators and any(_can_chain(value, storage) for value in op.inputs)
+            if not chained:
+                yield Step("add" if op.function in ("add", "sub") else "elementwise", source, result)
+        case ops.Unary() if _can_chain(op.input, storage):
+            pass
+        case ops.Resize() if storage.npu.keeps_accumulators:
+            yield Step("elementwise", replace(source, box=result.box), result)
+        case _:
+            for value in op.outputs:
+                yield Step("pool", replace(source, box=box_of(value)), storage.access(value))
+
+
+def _can_chain(value: Value, storage: Storage) -> bool:
+    """Whether its reader can be part of the operation that makes it."""
+    maker = value.producer
+    return maker in storage.on_npu and isinstance(maker, ops.Windowed | ops.Elementwise) and len(value.uses) == 1
+
+
+def _encoded(weights: Value, parts: int = 1) -> int:
+    """The bytes of one of `parts` equal weight streams. A run of zeros takes little room."""
+    if weights.data is None or weights.quant is None:
+        return _STREAM_BYTES
+    dense = np.count_nonzero(weights.data != weights.quant.zero_points[0])
+    return int((dense + _ZERO_WEIGHT_BYTES * (weights.data.size - dense)) / parts) + _STREAM_BYTES
+
+
+def _pair(sizes: tuple[int, ...]) -> tuple[int, int]:
+    return (1, *sizes)[-2], sizes[-1]
+
+
+def _with_depth(access: Access, depth: int) -> Access:
+    return replace(access, box=(*access.box[:2], depth))
+
+
+def _window_steps(op: ops.Conv | ops.Pool, storage: Storage) -> Iterator[Step]:
+    pad = absorbed_pad(op)
+    source, result = storage.access(pad.input if pad else op.input), storage.access(op.output)
+    unit: Unit = "pool" if isinstance(op, ops.Pool) else "depthwise" if op.is_depthwise and op.groups > 1 else "conv"
+    # The hardware dilates by 2 at most. Vela makes the rest of zero weights.
+    gaps = tuple(2 - gap % 2 for gap in op.dilations)
+    kernel = tuple((span - 1) // gap + 1 for span, gap in zip(op.spans, gaps, strict=True))
+    step = Step(unit, source, result, _pair(kernel), _pair(op.strides), _pair(gaps))
+    after: list[Step] = []
+    if isinstance(op, ops.Conv):
+        parts = result.box[2] // op.groups if unit == "depthwise" else op.groups
+        step = replace(step, weight_bytes=_encoded(op.weights, parts))
+        if parts > 1:
+            source = source if unit == "depthwise" else _with_depth(source, source.box[2] // parts)
+            part = replace(_with_depth(result, result.box[2] // parts), bricks=False)
+            step = replace(step, source=source, result=part, count=parts)
+            if unit == "depthwise":
+                after += _transposition_steps((parts, *part.box), (1, 2, 3, 0), part, result, storage)
+    if max(op.strides) > MAX_STRIDE:
+        step = _with_small_stride(step, unit != "depthwise" and not pad and is_unpadded(op) and max(op.dilations) == 1)
+    if step.count > 1 and not after and op.activation is not ops.Activation.NONE:
+        after.append(Step("pool", result, result))
+    yield from (step, *after)
+
+
+def _with_small_stride(step: Step, unrolls: bool) -> Step:
+    """One operation for each output position, or else for each tap."""
+    height, width, depth = step.result.box
+    if all(
+        stride <= MAX_STRIDE * gap or size == 1
+        for stride, gap, size in zip(step.stride, step.dilation, (height, width), strict=True)
+    ):
+        return replace(step, stride=(min(step.stride[0], 2), min(step.stride[1], 2)))
+    if unrolls:
+        source = replace(step.source, box=(*step.kernel, step.source.box[2]))
+        result = replace(step.result, box=(1, 1, depth))
+        return replace(step, source=source, result=result, stride=(1, 1), count=step.count * height * width)
+    taps = math.prod(step.kernel)
+    weight_bytes = step.weight_bytes and step.weight_bytes // taps + _STREAM_BYTES
+    return Step(step.unit, step.source, step.result, weight_bytes=weight_bytes, count=step.count * taps)
+
+
+def _transposed_steps(op: ops.ConvTranspose, source: Access, result: Access, storage: Storage) -> Iterator[Step]:
+    """The NPU spreads the input out by 2 itself. For more, each phase of the output is a convolution."""
+    if max(op.strides) <= 2 and not storage.npu.keeps_accumulators:
+        yield Step("conv", source, result, _pair(op.kernel), weight_bytes=_encoded(op.weights))
+        return
+    phases = math.prod(op.strides)
+    kernel = _pair(tuple(max(taps // stride, 1) for taps, stride in zip(op.kernel, op.strides, strict=True)))
+    yield Step(
+        "conv", source, replace(result, bricks=False), kernel, weight_bytes=_encoded(op.weights, phases), count=phases
+    )
+
+
+def _pad_steps(op: ops.Pad, source: Access, result: Access, storage: Storage) -> Iterator[Step]:
+    yield Step("pool", source, replace(result, box=source.box))
+    for axis, widths in enumerate(((0, 0), (0, 0), *op.widths)[-3:]):
+        for width in widths:
+            if width > 0:
+                height, columns, depth = (width if each == axis else size for each, size in enumerate(result.box))
+                border = replace(result, box=(height, columns, depth))
+                fill = replace(border, memory=storage.npu.external) if op.mode == "constant" else border
+                yield Step("pool", fill, border)
+
+
+def _transposition_steps(
+    sizes: tuple[int, ...], order: tuple[int, ...], source: Access, result: Access, storage: Storage
+) -> Iterator[Step]:
+    swaps = list(_swaps(sizes, order, storage.npu.keeps_accumulators))
+    between = replace(
+        source, memory=result.memory if result.memory is source.memory else storage.npu.sram, bricks=False
+    )
+    if math.prod(sizes) > (storage.npu.cache_bytes or math.inf) / 2:
+        between = replace(between, memory=storage.npu.external)
+    for number, (box, turn) in enumerate(swaps, 1):
+        given, made = source if number == 1 else between, result if number == len(swaps) else between
+        turned = box[turn[0]], box[turn[1]], box[turn[2]]
+        if storage.npu.keeps_accumulators:
+            yield Step("pool", replace(given, box=box), replace(made, box=box))
+        else:
+            yield Step("transpose", replace(given, box=box), replace(made, box=turned))
+
+
+_Swap = tuple[Box, tuple[int, int, int]]
+
+
+def _swaps(sizes: tuple[int, ...], order: tuple[int, ...], any_order: bool) -> Iterator[_Swap]:
+    """Transpositions of three axes that add up to this one. Vela sorts the axes by swapping pairs."""
+    wide = [axis for axis, size in enumerate(sizes) if size > 1]
+    if len(simplest_transposition(sizes, order)[1]) <= 1:
+        return
+    shape, wanted = [sizes[axis] for axis in wide], [wide.index(axis) for axis in order if axis in wide]
+    if len(shape) <= 3:
+        ones = 3 - len(shape)
+        shape, wanted = [1] * ones + shape, [*range(ones), *(axis + ones for axis in wanted)]
+        if any_order:
+            yield (shape[0], shape[1], shape[2]), (wanted[0], wanted[1], wanted[2])
+            return
+    axes = list(range(len(shape)))
+    for place, axis in enumerate(wanted):
+        if (found := axes.index(axis)) != place:
+            yield from _swap(shape, place, found)
+            axes[place], axes[found] = axes[found], axes[place]
+            shape[place], shape[found] = shape[found], shape[place]
+
+
+def _swap(shape: list[int], first: int, second: int) -> Iterator[_Swap]:
+    """An axis that is at neither end travels there and back."""
+
+    def around(sizes: list[int], axis: int) -> Box:
+        return math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])
+
+    last = len(shape) - 1
+    if (first, second) == (0, 1):
+        yield around(shape, 1), (1, 0, 2)
+    elif (first, second) == (last - 1, last):
+        yield around(shape, first), (0, 2, 1)
+    elif first > 0:
+        yield around(shape, first), (1, 0, 2)
+        yield from _swap([shape[first], *shape[:first], *shape[first + 1 :]], 0, second)
+        yield (shape[second], math.prod(shape[:first]), math.prod(shape[first:]) // shape[second]), (1, 0, 2)
+    elif second < last:
+        outer, size, inner = around(shape, second)
+        yield (outer, size, inner), (0, 2, 1)
+        yield (shape[0], outer * inner // shape[0], size), (2, 1, 0)
+        yield (outer * size // shape[0], inner, shape[0]), (0, 2, 1)
+    else:
+        yield (shape[0], math.prod(shape[1:-1]), shape[-1]), (2, 1, 0)
