@@ -6,6 +6,10 @@ class SnugnetError(Exception):
 
     exit_status = 2
 
+    def __str__(self) -> str:
+        # Names from a model may hold line breaks or a terminal's escape codes.
+        return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in super().__str__())
+
 
 class ModelError(SnugnetError):
     """A model is damaged, contradicts itself or exceeds a limit."""

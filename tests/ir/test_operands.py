@@ -9,6 +9,7 @@ INPUTS = """
     q = input : i8[1,4,4,2] q(0.5, 1)
     plain = input : i8[1,4,4,2]
     real = input : f32[1,4,4,2]
+    any = input : f32[...]
     w = const 1 : i8[2,1,1,2] q(0.5, 0)
     far = const [0,4] : i32[2]
 """
@@ -38,6 +39,7 @@ INPUTS = """
         ("gather q far axis=1", "beyond an axis of 4"),
         ("gather_nd q far", "beyond an axis of 4"),
         ("gather q real", "must hold integers"),
+        ("space_to_depth any block=0", "positive block"),
         ("arg_max q axis=1", "int32 or int64"),
     ],
 )

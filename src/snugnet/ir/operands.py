@@ -108,6 +108,8 @@ def _check_linear(op: Op) -> None:
     _require_kind(op, "iuf", x, weights)
     if isinstance(op, ops.Convolution) and weights.type.is_static:
         _require_window_within_limit(op)
+    elif isinstance(op, ops.Convolution) and min(op.groups, *op.strides, *op.dilations) < 1:
+        op.fail("its groups, strides and dilations must be positive")
     if x.dtype.kind == "f":
         # With integer weights it is hybrid, which is valid, though snugnet does not run it.
         _require_kind(op, "f", op.output, *bias)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 
 from snugnet.errors import ModelError
@@ -9,6 +10,7 @@ from snugnet.ir import limits
 from snugnet.ir.graph import Graph
 from snugnet.ir.inference import refine_outputs
 from snugnet.ir.operands import check_operands
+from snugnet.ir.ops import Convolution, Op
 from snugnet.ir.ops.base import known_product
 from snugnet.ir.types import shape_text, value_range
 from snugnet.ir.value import Value
@@ -41,6 +43,7 @@ def validate(graph: Graph) -> None:
             if value not in defined:
                 require(value, op.label)
         refine_outputs(op)
+        _check_at_some_rank(op)
         for value in op.outputs:
             if value.data is not None:
                 op.fail(f"it writes to the constant {value.name!r}")
@@ -48,6 +51,20 @@ def validate(graph: Graph) -> None:
         check_operands(op)
     for value in graph.outputs:
         require(value, "the model's output")
+
+
+def _check_at_some_rank(op: Op) -> None:
+    """Where the first input's rank is not known, inference checks nothing. The attributes must still suit one rank."""
+    shapes = [value.shape for value in op.inputs[1:] if value.shape is not None]
+    if not op.inputs or op.input.shape is not None or len(shapes) < len(op.inputs) - 1:
+        return
+    if isinstance(op, Convolution) and not op.weights.type.is_static:
+        return
+    for rank in range(limits.MAX_RANK + 1):
+        with contextlib.suppress(ModelError):
+            op.infer([(None,) * rank, *shapes])
+            return
+    op.infer([(None,) * 4, *shapes])
 
 
 def check_tensor(value: Value) -> None:

@@ -13,8 +13,10 @@ import numpy as np
 from snugnet.errors import SnugnetError
 from snugnet.ir import Op, Value
 from snugnet.ir.inference import refine_outputs
+from snugnet.ir.operands import check_operands
 from snugnet.ir.ops import Cast, Deferred, Dequantize, Identity, Opaque, Quantize, Reshape, ShapeOf
 from snugnet.ir.types import element_count
+from snugnet.ir.validation import check_tensor
 from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Rule, rule
 from snugnet.passes.sizes import Size, cells_of, holds_sizes, remaining_size, sizes_of
 
@@ -92,7 +94,11 @@ def bind_operands(op: Deferred, edit: Editor) -> Outcome:
         bound = op.bind(op.inputs)
     except SnugnetError as error:
         return Declined(str(error))
-    return edit.replace(op, bound)
+    applied = edit.replace(op, bound)
+    check_operands(bound)
+    for value in bound.outputs:
+        check_tensor(value)
+    return applied
 
 
 @rule(Deferred)

@@ -8,6 +8,7 @@ import numpy as np
 
 from snugnet.errors import InputError, UnsupportedError
 from snugnet.ir import Array, Graph, Op, Value, limits, ops
+from snugnet.ir.operands import check_operands
 from snugnet.ir.types import element_count, shape_text
 from snugnet.reference import binary, detection, linear, movement, pools, reductions, resize, softmax, unary
 from snugnet.reference.quantization import carried
@@ -128,6 +129,12 @@ def _check_sizes(op: Op, arrays: list[Array]) -> None:
             op.fail(
                 f"its output of shape {shape_text(shape)} is beyond the limit of {limits.MAX_TENSOR_BYTES >> 30} GiB"
             )
+        cells = max([element_count(shape) or 0, *(array.size for array in arrays[:1])])
+        if cells > limits.MAX_REFERENCE_CELLS and not isinstance(op, ops.View | ops.ShapeOf):
+            limit = limits.MAX_REFERENCE_CELLS
+            raise UnsupportedError(
+                f"{op.label} cannot run: it has {cells:,} cells, and the limit in NumPy is {limit:,}"
+            )
 
 
 def _with_shape_of(value: Value, array: Array) -> Value:
@@ -140,6 +147,8 @@ def _evaluate_deferred(op: ops.Deferred, arrays: list[Array]) -> list[Array]:
         inputs[position].data = arrays[position]
     bound = op.bind(inputs)
     bound = bound.clone(bound.inputs, outputs=op.outputs, name=op.name, rounding=op.rounding)
+    bound.infer([value.sizes for value in bound.inputs])
+    check_operands(bound)
     known = dict(zip(inputs, arrays, strict=True))
     return evaluate_op(bound, [_array_of(value, known) for value in bound.inputs])
 

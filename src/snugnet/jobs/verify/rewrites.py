@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from snugnet.errors import SnugnetError, VerificationError
 from snugnet.ir import Array, Graph, Model, Op, Value
-from snugnet.ir.memory import activation_bytes
+from snugnet.ir.ops import Identity
 from snugnet.ir.ops.base import known_product
 from snugnet.ir.types import element_count
 from snugnet.jobs.data.arrays import fits
@@ -25,7 +25,7 @@ from snugnet.reference import evaluate_op, refusal
 
 _MOST_MACS = 20 * 10**9
 """For a whole run, and for one operator."""
-_MOST_TENSOR_BYTES = 256 << 20
+_MOST_TENSOR_CELLS = 32 << 20
 _MOST_WEIGHTS = 8 << 20
 """In a layer that was not rewritten. The reference widens them, to many times the size that they have in the file."""
 _RUNS, _RUNS_WITH_OPEN_SIZES = 2, 3
@@ -85,16 +85,21 @@ class _Check:
         self.runs = _RUNS_WITH_OPEN_SIZES if is_open else _RUNS
 
     def _is_unchanged(self, op: Op) -> bool:
-        before = self.twin[op.output].producer if op.outputs and op.output in self.twin else None
+        if not op.outputs or not all(value in self.twin for value in op.outputs):
+            return False
+        old = self.twin[op.output]
+        before = (old if isinstance(op, Identity) else _origin(old)).producer
         if before is None or type(before) is not type(op) or len(before.inputs) != len(op.inputs):
             return False
-        same_inputs = all(
-            self.twin.get(new) is old or (new.data is not None and new.data is old.data and new.quant == old.quant)
-            for new, old in zip(op.inputs, before.inputs, strict=True)
-        )
-        same_outputs = [self.twin.get(value) for value in op.outputs] == before.outputs
+        same_outputs = [_origin(self.twin[value]) for value in op.outputs] == list(map(_origin, before.outputs))
         # Nested graphs are checked by themselves.
-        return same_inputs and same_outputs and op.attributes() | {"bodies": ()} == before.attributes() | {"bodies": ()}
+        same_attributes = op.attributes() | {"bodies": ()} == before.attributes() | {"bodies": ()}
+        return same_outputs and same_attributes and all(map(self._is_same_tensor, op.inputs, before.inputs))
+
+    def _is_same_tensor(self, new: Value, old: Value) -> bool:
+        if new in self.twin:
+            return _origin(self.twin[new]) is _origin(old)
+        return new.data is not None and new.data is old.data and new.quant == old.quant
 
     def _near(self, changed: list[Op]) -> set[Op]:
         """The original's operators in the regions, and the cheap ones that lead to them."""
@@ -108,7 +113,7 @@ class _Check:
         return near
 
     def _can_make_up(self, value: Value) -> bool:
-        sized = value.shape is not None and activation_bytes(value) <= _MOST_TENSOR_BYTES
+        sized = value.shape is not None and known_product(value.shape) <= _MOST_TENSOR_CELLS
         return sized and value in self.shared and value.dtype.kind in "biuf"
 
     def run(self, trial: Trial) -> None:
@@ -175,13 +180,20 @@ class _Check:
         self.passed.add(end)
 
 
+def _origin(value: Value) -> Value:
+    """The tensor of which this is a plain copy, or else itself."""
+    while isinstance(op := value.producer, Identity) and op.input.quant == value.quant:
+        value = op.input
+    return value
+
+
 def _can_run(op: Op) -> bool:
     return not _is_too_large(op) and refusal(op) is None
 
 
 def _is_too_large(op: Op) -> bool:
     computed = (value for value in (*op.inputs, *op.outputs) if value.data is None)
-    return _macs(op) > _MOST_MACS or any(activation_bytes(value) > _MOST_TENSOR_BYTES for value in computed)
+    return _macs(op) > _MOST_MACS or any(known_product(value.shape) > _MOST_TENSOR_CELLS for value in computed)
 
 
 def _macs(op: Op) -> int:
