@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from snugnet import files
 from snugnet.cli import options, output
 
 
@@ -12,21 +13,32 @@ from snugnet.cli import options, output
 @options.target
 @options.require_npu
 @options.as_json
-def command(source: Path, target: str, require_npu: bool, as_json: bool) -> None:
+@click.option("--html", type=options.PATH, help="Write an interactive page, with what optimize would change.")
+@click.option("--profile", is_flag=True, help="With --html: measure each layer's time on this CPU.")
+@options.prefer
+def command(
+    source: Path, target: str, require_npu: bool, as_json: bool, html: Path | None, profile: bool, prefer: str
+) -> None:
     """Show where each operator of MODEL runs and why, and its pads, MACs and memory."""
     from snugnet.formats import load
     from snugnet.jobs.report import report
     from snugnet.targets import find_target
     from snugnet.targets.outlook import Outlook, require_an_npu
 
+    if html is not None:
+        files.refuse_overwrite(html, source, target)
+    elif profile or prefer != "speed":
+        raise click.UsageError("--profile and --prefer apply to the page that --html writes.")
     found = find_target(target)
     if require_npu:
         require_an_npu(found)
     model = load(source)
-    result = report(model, target=found)
+    result = report(model, target=found, prefer=prefer, profile=profile)
+    if html is not None:
+        files.write_bytes(html, result.to_html(title=source.name).encode())
     if as_json:
         output.emit_json(result.to_json())
     else:
-        output.say(result)
+        output.say(result if html is None else f"Wrote {html}.")
     if require_npu:
         Outlook.of(model, found).require_npu()

@@ -4,25 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from snugnet import formats, runtime
+from snugnet import files, formats, runtime
 from snugnet.errors import UnsupportedError
 from snugnet.ir import Model, Op, Value, ops
 from snugnet.ir.memory import activation_bytes, lifetimes, live_bytes
-from snugnet.jobs.arguments import require_model
+from snugnet.jobs.arguments import preference, require_model
 from snugnet.jobs.optimize import simplified
 from snugnet.jobs.optimize.summary import is_pad, kept_pads
 from snugnet.jobs.optimize.target import with_npu_absorption
-from snugnet.jobs.report.result import OperatorReport, PadReport, Report, TensorReport
+from snugnet.jobs.report.result import OperatorReport, PadReport, Report, Subject, TensorReport
 from snugnet.targets import Target, TargetLike, find_target
 from snugnet.targets.outlook import Outlook
 
 __all__ = ["Report", "report"]
 
 
-def report(model: Model, *, target: TargetLike = "cpu", require_npu: bool = False) -> Report:
-    """Predict what `target`'s compiler will make of the model as it is. Nothing is compiled or run.
+def report(
+    model: Model,
+    *,
+    target: TargetLike = "cpu",
+    require_npu: bool = False,
+    html: files.PathLike | None = None,
+    prefer: str = "speed",
+    profile: bool = False,
+) -> Report:
+    """Predict what `target`'s compiler will make of the model as it is. The compiler is not run.
 
-    With `require_npu`, raises VerificationError if any operator stays on the CPU.
+    With `require_npu`, raises VerificationError if any operator stays on the CPU. `html` is a file to write the
+    report's page to. The page shows what `optimize` would do with `prefer`, and with `profile` each layer's time here.
     """
     require_model(model, "report")
     outlook = Outlook.of(model, find_target(target))
@@ -42,7 +51,7 @@ def report(model: Model, *, target: TargetLike = "cpu", require_npu: bool = Fals
     peak = alive.index(max(alive)) if alive else 0
     at_peak = [value for value, (first, last) in spans.items() if first <= peak <= last]
     fallbacks, notes = _fallbacks(model)
-    return Report(
+    result = Report(
         target=outlook.target.name,
         format=model.format,
         operators=operators,
@@ -60,7 +69,11 @@ def report(model: Model, *, target: TargetLike = "cpu", require_npu: bool = Fals
         outputs=indices(graph.outputs),
         fallbacks=fallbacks,
         notes=(*notes, *_target_notes(model, outlook.target)),
+        subject=Subject(model, outlook.target, preference(prefer), profile),
     )
+    if html is not None:
+        files.write_bytes(html, result.to_html().encode())
+    return result
 
 
 def _operator(

@@ -1,10 +1,12 @@
-"""What `report` finds. It is plain data, and holds nothing of the model."""
+"""What `report` finds, as plain data."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from snugnet.ir import Model
+from snugnet.targets import Target
 from snugnet.targets.outlook import Delegation
 
 
@@ -55,6 +57,16 @@ class PadReport:
     absorbed_by: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Subject:
+    """What a report was asked for. Its page needs this to optimise and to time the model."""
+
+    model: Model
+    target: Target
+    prefer: str
+    profile: bool
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """The main graph of a file as it is. A size that is not a number counts as 1.
@@ -81,9 +93,23 @@ class Report:
     outputs: tuple[int, ...]
     fallbacks: tuple[str, ...] | None
     notes: tuple[str, ...]
+    subject: Subject = field(compare=False)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        found = asdict(replace(self, subject=None))  # type: ignore[arg-type]
+        del found["subject"]
+        return found
+
+    def to_html(self, *, title: str = "Model") -> str:
+        """One page that works offline. It also shows what `optimize` would change, and so takes as long as that."""
+        from snugnet.jobs.report.html import as_html
+
+        return as_html(self, title)
+
+    def _repr_html_(self) -> str:
+        from snugnet.jobs.report.html import as_frame
+
+        return as_frame(self.to_html())
 
     def __str__(self) -> str:
         from snugnet.jobs.report.text import as_text
