@@ -5,6 +5,7 @@ import os
 import pickle
 from functools import partial
 
+import numpy as np
 import pytest
 
 
@@ -138,3 +139,14 @@ def with_inner_outputs(data):
     builder = flatbuffers.Builder(len(data))
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output()), [(graph.tensors[index].name or b"").decode() for index in graph.outputs]
+
+
+def assert_agree(actual, expected, steps=0):
+    """Integers may differ by `steps`, and floats by a ten-thousandth of the largest."""
+    assert [(array.dtype, array.shape) for array in actual] == [(array.dtype, array.shape) for array in expected]
+    for got, wanted in zip(actual, expected, strict=True):
+        if wanted.dtype.kind == "f":
+            largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-6)
+            np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4 * largest)
+        else:
+            assert np.abs(got.astype(np.int64) - wanted).max(initial=0) <= steps

@@ -123,7 +123,8 @@ def _weights(draw, x, shape, axis, depth, boundary=False, per_channel=True):
     """
     graph, rng, count = draw.graph, draw.rng, shape[axis]
     if not draw.quantized:
-        return [draw.constant(shape), draw.constant((count,))], None
+        weights = graph.constant("w", _noise(rng, shape, draw.dtype) / (3 * math.sqrt(depth)))
+        return [weights, draw.constant((count,))], None
     unsigned = draw.dtype == np.uint8
     zero_point = draw.pick(0, 255, 128, *draw.sizes(4, 90, 170)) if unsigned else 0
     stored = rng.integers(0, 256, shape) if unsigned else rng.integers(-127, 128, shape)
@@ -217,10 +218,14 @@ def conv_transpose(draw, free=False):
     groups = draw.pick(1, 1, 2, 5, 19) if free else 1
     depth, each = (min(draw.channels(), 70) if groups == 1 else draw.pick(1, 1, 3, 6) for _ in range(2))
     x = _image(draw, sizes, groups * depth, attributes)
-    layout, shape, axis = WeightLayout.OKI, (groups * each, *kernel, depth), 0
-    if not attributes["channels_last"] and groups == 1:
-        layout, shape, axis = WeightLayout.IOK, (depth, each, *kernel), 1
-    operands, output = _weights(draw, x, shape, axis, depth * max(math.prod(kernel) // math.prod(strides), 1))
+    layout, shape = WeightLayout.OKI, (groups * each, *kernel, depth)
+    summed = depth * max(math.prod(kernel) // math.prod(strides), 1)
+    operands, output = _weights(draw, x, shape, 0, summed, per_channel=groups == 1 or attributes["channels_last"])
+    if not attributes["channels_last"]:
+        stored, quant = operands[0].data.reshape(groups, each, *kernel, depth), operands[0].quant
+        stored = np.moveaxis(stored, -1, 1).reshape(groups * depth, each, *kernel)
+        quant = quant and Quant.of(quant.scales, quant.zero_points, 1)
+        layout, operands[0] = WeightLayout.IOK, Value.constant("w", stored, quant)
     attributes |= {"padding": crops, "output_padding": extra, "groups": groups, "weight_layout": layout}
     draw.emit(ops.ConvTranspose([x, *operands], **attributes), output)
 

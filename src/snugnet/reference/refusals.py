@@ -27,14 +27,17 @@ def refusal(op: Op) -> str | None:
             return f"tensor {value.name!r} has a type that snugnet does not compute with"
     if op.moves_data or isinstance(op, ops.Deferred | ops.ShapeOf | ops.Fill | ops.Cast | ops.ArgReduce):
         return None
-    for value in filter(is_quantized, op.outputs):
-        if not all(0 < scale < math.inf for scale in value.q.scales) and value.quant != op.input.quant:
-            return f"its output {value.name!r} has a scale that is zero or infinite"
+    if is_quantized(op.output) and not _only_picks(op) and not all(0 < s < math.inf for s in op.output.q.scales):
+        return f"its output {op.output.name!r} has a scale that is zero or infinite"
     if isinstance(op, _NEED_ONE_SCALE) and is_quantized(op.output):
         for value in (op.input, op.output):
             if value.quant is not None and not value.quant.per_tensor:
                 return f"tensor {value.name!r} has a scale for each channel"
     return _linear_refusal(op) if isinstance(op, Linear) else None
+
+
+def _only_picks(op: Op) -> bool:
+    return isinstance(op, ops.MaxPool | ops.Concat) and all(value.quant == op.output.quant for value in op.inputs)
 
 
 def _linear_refusal(op: Linear) -> str | None:

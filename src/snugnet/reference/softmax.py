@@ -9,7 +9,15 @@ import numpy as np
 from snugnet.ir import Array, Quant
 from snugnet.ir.ops import Softmax
 from snugnet.reference import approximations, parameters
-from snugnet.reference.fixed_point import INT32_MAX, bit_length, high_multiply, rescale, rounding_shift
+from snugnet.reference.fixed_point import (
+    INT32_MAX,
+    bit_length,
+    Multiplier,
+    high_multiply,
+    quantize_multiplier,
+    rounding_shift,
+    scale_double,
+)
 from snugnet.reference.functions import exp
 from snugnet.reference.quantization import (
     dequantize,
@@ -75,7 +83,7 @@ def _log_softmax8(op: Softmax, distances: Array) -> Array:
 
 
 @cache
-def _tables16() -> tuple[Array, Array]:
+def tables16() -> tuple[Array, Array]:
     """exp(x) over [−10, 0], and 1 / (1 + x) over [0, 1]."""
     target = Quant.of(2 / 65535)
     return (
@@ -84,10 +92,14 @@ def _tables16() -> tuple[Array, Array]:
     )
 
 
+def distance_multiplier(op: Softmax) -> Multiplier:
+    """From an int16 distance to a place in the first of `tables16`."""
+    return quantize_multiplier(op.input.q.scale * float(np.float32(op.beta)) / (10 / 65535))
+
+
 def _softmax16(op: Softmax, distances: Array) -> Array:
-    exp_table, reciprocal_table = _tables16()
-    factor = op.input.q.scale * float(np.float32(op.beta)) / (10 / 65535)
-    exponentials = approximations.interpolate(exp_table, rescale(-distances, factor) + 32767)
+    exp_table, reciprocal_table = tables16()
+    exponentials = approximations.interpolate(exp_table, scale_double(-distances, distance_multiplier(op)) + 32767)
     total = exponentials.sum(op.axis, keepdims=True)
     bits = bit_length(total)
     fraction = rounding_shift(total << 17, bits) - (1 << 16)
