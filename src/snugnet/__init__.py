@@ -22,13 +22,16 @@ if TYPE_CHECKING:
     from snugnet.jobs.optimize import optimize as optimize
     from snugnet.jobs.report import report as report
     from snugnet.jobs.run import run as run
+    from snugnet.jobs.quantize import quantize as quantize
     from snugnet.jobs.unfold import unfold as unfold
     from snugnet.jobs.verify import verify as verify
+    from snugnet.runtime import Session as Session
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "Model": "ir",
+    "Session": "runtime",
     "load": "formats",
     "save": "formats",
     "from_torch": "formats.torch.capture",
@@ -37,6 +40,7 @@ _HOMES = {
     "bench": "jobs.bench",
     "demo": "jobs.demo",
     "optimize": "jobs.optimize",
+    "quantize": "jobs.quantize",
     "unfold": "jobs.unfold",
     "verify": "jobs.verify",
     "convert": "jobs.convert",

@@ -1,0 +1,1 @@
+"""Kernels written in Python and emitted through LLVM."""

@@ -1,0 +1,57 @@
+"""From functions of the kernel language to machine code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from llvmlite import binding
+
+from snugnet.codegen.isa import Machine
+from snugnet.codegen.language import Function
+
+# Vectors are as wide as the generator made them, and no loop may turn into a call to the C library.
+_ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" "no-builtins" }'
+
+
+@cache
+def target_machine(machine: Machine) -> Any:
+    if machine.triple:
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
+    else:
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+    target = binding.Target.from_triple(machine.triple or binding.get_process_triple())
+    return target.create_target_machine(
+        machine.cpu, machine.features, opt=2, reloc="pic", codemodel="small", jit=not machine.triple
+    )
+
+
+def module_text(functions: Sequence[Function]) -> str:
+    declarations = {name: text for function in functions for name, text in function.declarations.items()}
+    for function in functions:
+        declarations.pop(function.name, None)
+    return "\n".join([*declarations.values(), *(function.definition() for function in functions), _ATTRIBUTES])
+
+
+def _optimised(text: str, machine: Machine) -> Any:
+    target = target_machine(machine)
+    module = binding.parse_assembly(text)
+    module.triple, module.data_layout = target.triple, str(target.target_data)
+    module.verify()
+    # The generators unroll and vectorise by themselves; LLVM's full pipeline would only cost time.
+    passes = binding.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, binding.create_pass_builder(target, binding.create_pipeline_tuning_options(speed_level=1)))
+    return module
+
+
+def object_code(text: str, machine: Machine) -> bytes:
+    return bytes(target_machine(machine).emit_object(_optimised(text, machine)))
+
+
+def assembly(text: str, machine: Machine) -> str:
+    return str(target_machine(machine).emit_assembly(_optimised(text, machine)))

@@ -1,0 +1,62 @@
+"""This machine's CPU, and the back end that suits it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import sys
+from functools import cache
+from pathlib import Path
+
+from snugnet.codegen.isa import Isa, x86
+from snugnet.codegen.language import I32, I64
+from snugnet.errors import InputError
+
+GENERIC = Isa(word=I64 if sys.maxsize > 2**32 else I32)
+
+_V3 = frozenset({"64bit", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"})
+_V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vnni"}
+_BACK_ENDS: tuple[tuple[Isa, frozenset[str]], ...] = (
+    (x86.AVX512_VBMI, _V4 | {"avx512vbmi"}),
+    (x86.AVX512_VNNI, _V4),
+    (x86.AVX_VNNI, _V3 | {"avxvnni"}),
+    (x86.AVX2, _V3),
+    (GENERIC, frozenset()),
+)
+"""Each with the CPU features that it needs, fastest first."""
+
+
+@cache
+def _features() -> frozenset[str]:
+    from llvmlite import binding
+
+    try:
+        return frozenset(name for name, present in binding.get_host_cpu_features().items() if present)
+    except RuntimeError:
+        return frozenset()
+
+
+def back_ends() -> list[Isa]:
+    """Those that this CPU can run, fastest first."""
+    return [isa for isa, needs in _BACK_ENDS if needs <= _features()]
+
+
+def best_isa() -> Isa:
+    """The fastest back end here that does not exceed the one named by SNUGNET_ISA."""
+    names = [isa.name for isa, _ in _BACK_ENDS]
+    cap = os.environ.get("SNUGNET_ISA", "").strip().lower() or names[0]
+    if cap not in names:
+        raise InputError(f"SNUGNET_ISA is {cap!r}; it must be one of {', '.join(dict.fromkeys(names))}")
+    return next(isa for isa in back_ends() if isa.name in names[names.index(cap) :])
+
+
+def cpu_name() -> str:
+    """The maker's name for the CPU, with LLVM's name for its core."""
+    from llvmlite import binding
+
+    name = platform.machine()
+    with contextlib.suppress(OSError):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        name = next((line.split(":", 1)[1].strip() for line in lines if line.startswith("model name")), name)
+    return f"{name} ({binding.get_host_cpu_name()})"

@@ -1,0 +1,5 @@
+"""The back ends, behind one small interface."""
+
+from snugnet.codegen.isa.base import Dot, Isa, Machine
+
+__all__ = ["Dot", "Isa", "Machine"]

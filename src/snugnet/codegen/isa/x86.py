@@ -1,0 +1,118 @@
+"""x86-64: AVX2, AVX-VNNI and AVX-512 VNNI. None uses the 8-bit multiply that saturates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from snugnet.codegen.isa.base import Dot, Isa, Machine
+from snugnet.codegen.language import BOOL, I8, I16, I32, I64, U8, U64, Expr, Index, Type, concat
+
+
+@dataclass(frozen=True)
+class X86(Isa):
+    def _has(self, feature: str) -> bool:
+        return f"+{feature}" in self.machine.features.split(",")
+
+    def _intrinsic(self, name: str) -> str:
+        return f"llvm.x86.avx512.{name}.512" if self.lanes == 16 else f"llvm.x86.avx2.{name}"
+
+    def accumulate(self, dot: Dot, total: Expr, activations: Expr, weights: Expr) -> Expr:
+        function = total.function
+        if dot not in self.dots:
+            return super().accumulate(dot, total, activations, weights)
+        if len(self.dots) == 1:
+            return total + function.call(self._intrinsic("pmadd.wd"), total.type, activations, weights)
+        name = "vpdpbusd" if dot.group == 4 else "vpdpwssd"
+        return function.call(f"llvm.x86.avx512.{name}.{self.lanes * 32}", total.type, total, activations, weights)
+
+    def multiply_high(self, left: Expr, right: Expr) -> Expr:
+        if left.lanes != self.lanes:
+            return super().multiply_high(left, right)
+
+        def products(first: int) -> Expr:
+            picks = [lane | first for lane in range(self.lanes)]
+            a, b = (side.splat(self.lanes).shuffle(picks).view(I64) << 32 >> 32 for side in (left, right))
+            return (a * b).view(I32)
+
+        return products(0).shuffle([(lane | 1) + lane % 2 * self.lanes for lane in range(self.lanes)], products(1))
+
+    def round(self, value: Expr) -> Expr:
+        function, whole = value.function, value.part(0, self.lanes)
+        if value.lanes > self.lanes:
+            return concat([self.round(part) for part in value.parts(self.lanes)]).part(0, value.lanes)
+        result = I32.times(self.lanes)
+        if self.lanes == 8:
+            return function.call("llvm.x86.avx.cvt.ps2dq.256", result, whole).part(0, value.lanes)
+        unmasked = function.constant(result, 0), function.constant(I16, -1), function.constant(I32, 4)
+        return function.call("llvm.x86.avx512.mask.cvtps2dq.512", result, whole, *unmasked).part(0, value.lanes)
+
+    def pack(self, vectors: Sequence[Expr], offset: Expr | None, element: Type) -> tuple[Expr, list[int]]:
+        if element.bits != 8 or any(vector.lanes != self.lanes for vector in vectors):
+            return super().pack(vectors, offset, element)
+        function = vectors[0].function
+        sources = [min(number, len(vectors) - 1) for number in range(4)] if len(vectors) > 2 else [0, -1, 0, -1]
+        halves = []
+        for first, second in (sources[:2], sources[2:]):
+            half = function.call(
+                self._intrinsic("packssdw"), I16.times(2 * self.lanes), vectors[first], vectors[second]
+            )
+            halves.append(half if offset is None else half.math("sadd.sat", offset.to(I16)))
+        name = self._intrinsic("packsswb" if element == I8 else "packuswb")
+        order = [0] * (4 * self.lanes)
+        for source, position in enumerate(self.spread(4, self.lanes)):
+            order[position] = sources[source // self.lanes] % len(vectors) * self.lanes + source % self.lanes
+        return function.call(name, element.times(4 * self.lanes), *halves), order
+
+    def lookup(self, table: Expr, indices: Expr) -> Expr:
+        width = 4 * self.lanes
+        if indices.lanes < 8:
+            return super().lookup(table, indices)
+        found = [self._lookup_vector(table, part.to(U8)) for part in indices.parts(width)]
+        return concat(found).part(0, indices.lanes)
+
+    def _lookup_vector(self, table: Expr, indices: Expr) -> Expr:
+        function, kind = table.function, indices.type
+        if self._has("avx512vbmi"):
+            quarters = [(table + 64 * number).load(kind) for number in range(4)]
+            name = "llvm.x86.avx512.vpermi2var.qi.512"
+            low, high = (function.call(name, kind, quarters[n], indices, quarters[n + 1]) for n in (0, 2))
+            return (indices.view(I8) < 0).select(high, low)
+        # A byte shuffle reads 16 entries and gives 0 for an index with the top bit set, so each row answers in turn.
+        result = function.constant(kind, 0)
+        for row in range(16):
+            entries = (table + 16 * row).load(U8.times(16)).shuffle([lane % 16 for lane in range(kind.lanes)])
+            local = (indices ^ 16 * row).math("uadd.sat", 0x70)
+            result = result | function.call(self._intrinsic("pshuf.b"), kind, entries, local)
+        return result
+
+    def store_first(self, address: Expr, value: Expr, count: Index) -> None:
+        if self.lanes != 16 or value.lanes != 64:
+            super().store_first(address, value, count)
+            return
+        function = address.function
+        bits = function.call("llvm.x86.bmi.bzhi.64", U64, function.constant(U64, -1), function.index(count).min(64))
+        function.run(f"llvm.masked.store.{value.type.suffix}.p0", value, address, bits.view(BOOL))
+
+    def pause(self, anchor: Expr) -> None:
+        anchor.function.run("llvm.x86.sse2.pause")
+
+
+AVX2 = X86("avx2", Machine("", "x86-64-v3"), lanes=8, dots=(Dot(I16, I16, 2, 8),), byte=U8)
+AVX_VNNI = replace(
+    AVX2,
+    name="avxvnni",
+    machine=Machine("", "x86-64-v3", "+avxvnni,+fast-dpwssd"),
+    dots=(Dot(U8, I8, 4, 8), Dot(I16, I16, 2, 8)),
+)
+AVX512_VNNI = X86(
+    "avx512vnni",
+    Machine("", "x86-64-v4", "+avx512vnni,+fast-dpwssd,-prefer-256-bit"),
+    lanes=16,
+    registers=32,
+    dots=(Dot(U8, I8, 4, 16), Dot(I16, I16, 2, 16)),
+    byte=U8,
+)
+AVX512_VBMI = replace(
+    AVX512_VNNI, machine=AVX512_VNNI.machine._replace(features=AVX512_VNNI.machine.features + ",+avx512vbmi")
+)

@@ -1,0 +1,126 @@
+"""From sums to an output's steps: the forms that the multiplication takes, and the choice of the cheapest exact one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from snugnet.codegen.kernel import Frame, Numbers
+from snugnet.codegen.language import F32, I32, I64, U32, Expr
+from snugnet.ir import Array
+from snugnet.reference.fixed_point import Multiplier, scale_double
+
+Field = Callable[[str], Expr]
+"""Gives a 32-bit constant by its name: one for all lanes, or one for each."""
+Fields = dict[str, Array]
+
+_FAR = 2**22
+"""Beyond every output type's range."""
+
+
+class Scaling(NamedTuple):
+    """The methods:
+
+    - `float`: a float32 product, rounded to even. `careful` guards against products beyond 32 bits.
+    - `double`: TFLite's two roundings, word for word.
+    - `high`: the same result from the upper half of one product, for sums with two bits to spare. Negative ties
+      are right only if it is `careful`.
+    - `shift`: the same result where the multiplier is a power of two and nothing is rounded.
+    - `wide`: TFLite's form for 64-bit sums, which adds the bias too.
+    - `none`: the sum as it is.
+    """
+
+    method: Literal["float", "double", "high", "shift", "wide", "none"]
+    careful: bool = False
+
+    def apply(self, k: Frame, total: Expr, field: Field) -> Expr:
+        if self.method == "wide":
+            bias = field("bias_high").to(I64) << 32 | field("bias_low").to(U32).to(I64)
+            shift = field("right").to(I64)
+            product = (total.to(I64) + bias) * field("mantissa").to(I64)
+            return ((product >> (shift - 1)) + 1 >> 1).clamp(-_FAR, _FAR).to(I32)
+        total = total.to(I32)
+        if self.method == "float":
+            return nearest(k, total.to(F32) * field("factor").view(F32), self.careful)
+        if self.method == "high":
+            # (a·m + 2^30) >> 31 is (upper(4a·m) + 1) >> 1, and that shift merges with the rounding one after it.
+            upper = k.isa.multiply_high(total << field("left"), field("mantissa").splat(total.lanes))
+            addend = field("addend")
+            if self.careful:
+                addend = (upper < 0).select(field("negative_addend"), addend)
+            return upper + addend >> field("right")
+        if self.method == "double":
+            product = high_multiply((total << field("left")).to(I64), field("mantissa").to(I64))
+            return rounding_shift(product, field("right").to(I64)).to(I32)
+        return total << field("left") if self.method == "shift" else total
+
+    def apply_numbers(self, k: Frame, total: Expr, prefix: str) -> Expr:
+        """With the constants that `as_numbers` named."""
+        return self.apply(k, total, lambda name: k.integer(f"{prefix}_{name}"))
+
+
+def nearest(k: Frame, steps: Expr, careful: bool) -> Expr:
+    """With `careful`, any float will do, and one that is not a number counts as very low."""
+    return k.isa.round(steps.clamp(-_FAR, _FAR) if careful else steps)
+
+
+def high_multiply(first: Expr, second: Expr | int) -> Expr:
+    """first · second / 2^31 with ties up, on 32-bit values in 64-bit lanes."""
+    return first * second + (1 << 30) >> 31
+
+
+def rounding_shift(value: Expr, bits: Expr) -> Expr:
+    """value / 2^bits with ties away from zero, in 64-bit lanes."""
+    half = (bits.like(1) << bits) >> 1
+    return value + half + (value >> 63 & -half >> 63) >> bits
+
+
+def float_scaling(factors: Array | np.float32, reach: Array | int) -> tuple[Scaling, Fields]:
+    """`reach` bounds the size of the sums."""
+    factors = np.asarray(factors, np.float32)
+    careful = not np.all(np.abs(factors.astype(np.float64)) * reach < 2**30)
+    return Scaling("float", careful), {"factor": factors.view(np.int32)}
+
+
+def fixed_scaling(
+    multiplier: Multiplier, low: Array | int, high: Array | int, pre_shift: int = 0, negatives: bool = True
+) -> tuple[Scaling, Fields]:
+    """For sums between `low` and `high`, first shifted left by `pre_shift`.
+
+    Without `negatives`, results below zero are going to be clamped, and need only stay at zero or below.
+    """
+    mantissa, exponent, low, high = np.broadcast_arrays(*multiplier, low, high)
+    left, right = np.maximum(exponent, 0) + pre_shift, np.maximum(-exponent, 0)
+    reach = np.maximum(np.abs(low), np.abs(high)) * 2.0**left
+    if np.all((mantissa == 1 << 30) & (left > right) & (reach < 2**31)):
+        return Scaling("shift"), {"left": left - right - 1}
+
+    addend, fits = (1 << right) + (right > 0), (reach < 2**29) & (right < 30)
+    constant = np.zeros(mantissa.shape, np.int64)
+    if not np.all(fits):
+        # A dead channel has a vast bias and a tiny multiplier, but always the same result.
+        ends = [scale_double(end << pre_shift, Multiplier(mantissa, exponent)) for end in (low, high)]
+        least, constant = (np.clip(end, -_FAR if negatives else 0, _FAR) for end in ends)
+        if not np.all(fits | (mantissa == 0) | ((least == constant) & (reach < 2**31))):
+            return Scaling("double"), {"left": left, "mantissa": mantissa, "right": right}
+    fields = {
+        "left": np.where(fits, left + 2, 0),
+        "mantissa": np.where(fits, mantissa, 0),
+        "addend": np.where(fits, addend, constant),
+        "right": np.where(fits, right + 1, 0),
+    }
+    if negatives:
+        fields["negative_addend"] = fields["addend"] - 2 * (right > 0)
+    return Scaling("high", negatives), fields
+
+
+def wide_scaling(multiplier: Multiplier, bias: Array) -> tuple[Scaling, Fields]:
+    fields = {"mantissa": multiplier.short_mantissa, "right": np.maximum(15 - multiplier.exponent, 1)}
+    return Scaling("wide"), {**fields, "bias_low": bias.astype(np.int32), "bias_high": bias >> 32}
+
+
+def as_numbers(fields: Fields, prefix: str) -> Numbers:
+    """Constants that are the same in every lane, as kernel arguments."""
+    return {f"{prefix}_{name}": int(value.item()) for name, value in fields.items()}

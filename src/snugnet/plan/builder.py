@@ -1,0 +1,89 @@
+"""What a layer's lowering may ask about tensors."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from snugnet.codegen.isa import Isa
+from snugnet.codegen.kernel import Numbers
+from snugnet.codegen.kernels.epilogue import Output
+from snugnet.codegen.kernels.staging import restored_number
+from snugnet.codegen.language import Type
+from snugnet.ir import Array, Op, Value
+from snugnet.plan.steps import Blob, NeedsFixedShapes, Place
+from snugnet.reference.quantization import output_bounds
+
+if TYPE_CHECKING:
+    from snugnet.plan.storage import Storage
+    from snugnet.plan.tables import Table
+
+
+class Builder:
+    """Unless `specialize` is set, only a tensor's last size may shape a kernel, so that kernels serve all sizes."""
+
+    def __init__(self, isa: Isa, storage: Storage, specialize: bool) -> None:
+        self.isa = isa
+        self.stored = storage.stored
+        self.blobs: list[Blob] = []
+        self._storage = storage
+        self._specialize = specialize
+        self._constants: dict[Value, Place] = {}
+
+    def constant(self, data: Array) -> Place:
+        self.blobs.append(Blob(data))
+        return Place(self.blobs[-1])
+
+    def place(self, value: Value) -> Place:
+        root, offset, _ = self._storage.home(value)
+        if root.data is not None and root not in self._constants:
+            self._constants[root] = self.constant(root.data)
+        return self._constants.get(root, Place(root)).plus(offset * value.dtype.itemsize)
+
+    def pitch(self, value: Value, channels: int) -> int:
+        """The elements from one pixel to the next."""
+        return self._storage.home(value).pitch or channels
+
+    def known(self, value: Value) -> list[int | None]:
+        """The sizes that a kernel may be specialised on."""
+        shape = value.shape or ()
+        return [
+            size if isinstance(size, int) and (self._specialize or axis == len(shape) - 1) else None
+            for axis, size in enumerate(shape)
+        ]
+
+    def channels(self, value: Value) -> int:
+        count = self.known(value)[-1]
+        if count is None:
+            raise NeedsFixedShapes
+        return count
+
+    def number(self, value: Value, number: float) -> int:
+        """One of the tensor's values as it is stored."""
+        return restored_number(int(number), Type.of(value.dtype), self.stored(value))
+
+    def zero_point(self, value: Value) -> int:
+        return self.number(value, value.real_zero)
+
+    def output(self, op: Op, centred: bool = True, stored: Type | None = None) -> tuple[Output, Numbers]:
+        """How an operator's steps are stored: they count from the zero point, or unless `centred` from 0."""
+        value = op.output
+        stored = stored or self.stored(value)
+        zero, low, high = (
+            restored_number(int(number), Type.of(value.dtype), stored)
+            for number in (value.real_zero * centred, *output_bounds(op))
+        )
+        numbers = {"zero_point": zero, "low": low, "high": high}
+        if stored.bits > 16:
+            numbers = {}
+        return Output(stored, zero != 0, (low, high) != stored.limits), numbers
+
+    def table(self, op: Table, index: Type) -> Place:
+        """The entries as they are stored, for an input that is stored as `index`."""
+        entries = op.entries
+        if Type.of(op.input.dtype) != index:
+            entries = np.roll(entries, len(entries) // 2)
+        if Type.of(op.output.dtype) != self.stored(op.output):
+            entries = entries.view(np.uint8) ^ 0x80
+        return self.constant(entries)

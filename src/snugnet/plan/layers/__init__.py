@@ -1,0 +1,1 @@
+"""Kernel choice: each function turns one kind of operator into steps, or gives None where no kernel serves."""

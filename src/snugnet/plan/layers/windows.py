@@ -1,0 +1,25 @@
+"""A windowed operator of one, two or three axes, as the three that the kernels take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from snugnet.codegen.kernels.staging import Extent, Window
+from snugnet.ir import ops
+from snugnet.plan.steps import Sizing
+
+
+def in_3d(sizes: Sequence[int], filler: int = 1) -> tuple[int, ...]:
+    return (filler,) * (3 - len(sizes)) + tuple(sizes)
+
+
+def window_of(op: ops.Windowed) -> Window:
+    """A single tap has no dilation to speak of."""
+    gaps = [gap if taps > 1 else 1 for taps, gap in zip(op.kernel, op.dilations, strict=True)]
+    return Window(in_3d(op.kernel), in_3d(op.strides), in_3d(gaps))
+
+
+def extent_of(op: ops.Windowed, sizing: Sizing) -> Extent:
+    source, target = sizing.shapes[op.input], sizing.shapes[op.output]
+    before = [pad for pad, _ in op.pads_for(source) or ()]
+    return Extent(source[0], in_3d(source[1:-1]), in_3d(target[1:-1]), in_3d(before, 0))

@@ -1,0 +1,59 @@
+"""The parts of CPython's C interface that the native code uses."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+_METH_FASTCALL = 0x80
+OBJECT_HEADER = object.__basicsize__
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+@cache
+def function_address(name: str) -> int:
+    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+
+
+def _function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    return ctypes.PYFUNCTYPE(result, *arguments)(function_address(name))
+
+
+_new_function = _function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+_allocate_lock = _function("PyThread_allocate_lock", ctypes.c_void_p)
+_acquire_lock = _function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+_release_lock = _function("PyThread_release_lock", None, ctypes.c_void_p)
+_free_lock = _function("PyThread_free_lock", None, ctypes.c_void_p)
+
+
+@cache
+def _definition(code: int) -> _MethodDef:
+    return _MethodDef(b"run", code, _METH_FASTCALL, None)
+
+
+def builtin_function(code: int, owner: object) -> Callable[..., bool]:
+    """Native code as a Python function, which costs far less to call than one through ctypes."""
+    function: Callable[..., bool] = _new_function(ctypes.addressof(_definition(code)), owner, None)
+    return function
+
+
+def held_lock() -> int:
+    lock: int = _allocate_lock()
+    _acquire_lock(lock, 1)
+    return lock
+
+
+def unlock(lock: int) -> None:
+    """Whether or not it is held."""
+    _acquire_lock(lock, 0)
+    _release_lock(lock)
+
+
+def free_lock(lock: int) -> None:
+    unlock(lock)
+    _free_lock(lock)

@@ -1,0 +1,211 @@
+"""A model that is prepared once and run many times."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from snugnet.codegen.host import best_isa
+from snugnet.errors import InputError, UnsupportedError
+from snugnet.files import PathLike
+from snugnet.formats import load
+from snugnet.ir import Array, DType, Graph, Model, Shape, Value
+from snugnet.plan.prepare import rounding_for
+from snugnet.plan.steps import Sizes
+from snugnet.reference import evaluate
+from snugnet.runtime import memory
+from snugnet.runtime.arrays import Arrays, checked_inputs, checked_outputs
+from snugnet.runtime.executable import Executable
+from snugnet.runtime.inspection import LayerTime, time_layers
+from snugnet.runtime.planner import Planner, Shapes
+from snugnet.runtime.workers import Workers
+
+MAX_THREADS = 256
+_empty = np.empty
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """A size that the caller chooses is a name or None. `scale` and `zero_point` are None without a quantisation."""
+
+    name: str
+    shape: Shape | None
+    dtype: DType
+    scale: float | None
+    zero_point: int | None
+
+    @classmethod
+    def of(cls, value: Value) -> TensorInfo:
+        quant = value.quant if value.quant and value.quant.per_tensor else None
+        return cls(
+            value.name, value.shape, value.dtype, quant.scale if quant else None, quant.zero_point if quant else None
+        )
+
+
+@dataclass(frozen=True)
+class Stats:
+    """`replans` counts the plans after the first, and `compilations` the kernels that no cache had."""
+
+    arena_bytes: int
+    replans: int
+    compilations: int
+
+
+class Session:
+    """Runs a model on this CPU. Calls from several threads take turns; separate sessions run at once.
+
+    `arithmetic` is "integer" for TFLite Micro's bits or "float" for ONNX's rounding. It defaults to the format's own.
+    """
+
+    def __init__(self, model: Model | PathLike | bytes, threads: int = 1, arithmetic: str | None = None) -> None:
+        if isinstance(threads, bool) or not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
+            raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
+        self._model: Model | None = model if isinstance(model, Model) else load(model)
+        self._arithmetic = arithmetic
+        self._isa = best_isa()
+        self.threads = int(threads)
+        self.arithmetic = rounding_for(self._model, arithmetic).value
+        self.isa = self._isa.name
+        self._input_values = [value.detached() for value in self._model.graph.inputs]
+        self.inputs = [TensorInfo.of(value) for value in self._input_values]
+        self.outputs = [TensorInfo.of(value) for value in self._model.graph.outputs]
+        self._names = [info.name for info in self.inputs]
+        self._planner: Planner | None = Planner(self._model, arithmetic, self._isa, self.threads)
+        self._lock = threading.Lock()
+        self._arena = memory.allocate(0)
+        self._workers: Workers | None = None
+        self._active: Executable | None = None
+        self._call: Callable[..., bool] = _decline
+        self._results: list[tuple[Sizes, DType]] = []
+        self._stats = Stats(0, 0, 0)
+        if (shapes := self._planner.stored_shapes()) is not None:
+            self._activate(shapes)
+        self.fallbacks = self._planner.fallbacks()
+        _sessions.add(self)
+
+    @property
+    def stats(self) -> Stats:
+        return self._stats
+
+    def run(self, inputs: Arrays, out: Arrays | None = None) -> list[Array]:
+        """The outputs, in the file's order. With `out` they are written in place, and nothing is allocated."""
+        with self._lock:
+            arrays: Any = inputs
+            if type(arrays) is dict and len(arrays) == len(self._names):
+                arrays = [arrays.get(name) for name in self._names]
+            if (type(arrays) is list or type(arrays) is tuple) and len(arrays) == len(self._names):
+                results: Any = [_empty(shape, dtype) for shape, dtype in self._results] if out is None else out
+                if type(results) is list and self._call(*arrays, *results):
+                    return results
+            return self._run_checked(inputs, out)
+
+    def _run_checked(self, inputs: Arrays, out: Arrays | None) -> list[Array]:
+        """For a new shape, for arrays that native code cannot take as they are, and for mistakes."""
+        self._require_open()
+        arrays = checked_inputs(inputs, self._input_values)
+        plan = self._activate(tuple(array.shape for array in arrays))
+        names = [info.name for info in self.outputs]
+        if isinstance(plan, Graph):
+            results = evaluate(plan, arrays)
+            targets = results if out is None else checked_outputs(out, names, [(r.shape, r.dtype) for r in results])
+        else:
+            targets = self._new_outputs() if out is None else checked_outputs(out, names, plan.outputs)
+            if plan.call(*arrays, *targets):
+                return targets
+            results = self._new_outputs()
+            if not plan.call(*arrays, *results):
+                raise UnsupportedError("the arrays are in a form that native code cannot take")
+        for target, result in zip(targets, results, strict=True):
+            target[...] = result
+        return targets
+
+    def _new_outputs(self) -> list[Array]:
+        return [_empty(shape, dtype) for shape, dtype in self._results]
+
+    def _require_open(self) -> Planner:
+        if self._planner is None:
+            raise InputError("the session is closed")
+        return self._planner
+
+    def _activate(self, shapes: Shapes) -> Executable | Graph:
+        planner = self._require_open()
+        plan = planner.plan(shapes)
+        if plan is not self._active:
+            self._deactivate()
+            if isinstance(plan, Executable):
+                if plan.schedule.arena_bytes > len(self._arena):
+                    self._arena = memory.allocate(plan.schedule.arena_bytes)
+                if self._workers is None and self.threads > 1:
+                    self._workers = Workers(self.threads - 1, self._isa)
+                plan.attach(self._arena, self._workers)
+                self._results = [(shape, np.dtype(dtype.name)) for shape, dtype in plan.outputs]
+                self._active, self._call = plan, plan.call
+            self._stats = Stats(len(self._arena), planner.plans_made - 1, planner.compilations)
+        return plan
+
+    def _deactivate(self) -> None:
+        if self._active is not None:
+            self._active.detach()
+        self._active, self._call, self._results = None, _decline, []
+
+    def profile(self, inputs: Arrays, seconds: float = 0.5) -> list[LayerTime]:
+        """The time of each layer that does any work, measured for about `seconds`."""
+        with self._lock:
+            arrays = checked_inputs(inputs, self._input_values)
+            plan = self._activate(tuple(array.shape for array in arrays))
+            if isinstance(plan, Graph):
+                raise UnsupportedError("the model's shapes depend on its inputs' values, so it has no layers to time")
+            arrays += self._new_outputs()
+            plan.call(*arrays)
+            return time_layers(plan, arrays, seconds)
+
+    def close(self) -> None:
+        """End the workers and free the memory. Dropping the session does the same."""
+        with self._lock:
+            self._deactivate()
+            if self._workers is not None:
+                self._workers.close()
+            self._model = self._planner = self._workers = None
+            self._arena = memory.allocate(0)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Callable[[], Session], tuple[()]]:
+        self._require_open()
+        assert self._model is not None
+        return partial(Session, self._model, self.threads, self._arithmetic), ()
+
+    def __repr__(self) -> str:
+        return f"<snugnet.Session: {self.isa}, {self.arithmetic} arithmetic, threads={self.threads}>"
+
+    def _after_fork(self) -> None:
+        """The child has neither the workers nor the thread that may have held the lock."""
+        self._lock, self._workers = threading.Lock(), None
+        self._deactivate()
+
+
+def _decline(*_: object) -> bool:
+    return False
+
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for session in _sessions:
+        session._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,48 @@
+"""Worker threads. They are made once, and spend their whole life in native code without the GIL."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+import weakref
+
+import numpy as np
+
+from snugnet.codegen import jit
+from snugnet.codegen.dispatch import SLOT_WORDS, Slot, State, Work
+from snugnet.codegen.isa import Isa
+from snugnet.errors import InputError
+from snugnet.ir import Array
+from snugnet.runtime import memory, python_api
+
+
+class Workers:
+    """They end when this is closed or dropped."""
+
+    def __init__(self, count: int, isa: Isa) -> None:
+        self.slots = memory.allocate(count * SLOT_WORDS * isa.word.size).view(np.intp).reshape(count, SLOT_WORDS)
+        self.nap_lock = python_api.held_lock()
+        work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(jit.load([Work()], isa)[0][0])
+        threads: list[threading.Thread] = []
+        self.close = weakref.finalize(self, _stop, self.slots, threads, self.nap_lock, os.getpid())
+        for slot in self.slots:
+            slot[Slot.LOCK] = python_api.held_lock()
+            slot[Slot.ACQUIRE_LOCK] = python_api.function_address("PyThread_acquire_lock")
+            thread = threading.Thread(target=work, args=(memory.address(slot),), name="snugnet-worker", daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:
+                raise InputError(f"this machine cannot start {count + 1} threads") from None
+            threads.append(thread)
+
+
+def _stop(slots: Array, threads: list[threading.Thread], nap_lock: int, process: int) -> None:
+    if os.getpid() != process:
+        return
+    for slot, thread in zip(slots, threads, strict=False):
+        slot[Slot.STATE] = State.QUIT
+        python_api.unlock(int(slot[Slot.LOCK]))
+        thread.join()
+        python_api.free_lock(int(slot[Slot.LOCK]))
+    python_api.free_lock(nap_lock)
