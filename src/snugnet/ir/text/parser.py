@@ -151,7 +151,7 @@ class _Parser(Tokens):
             if name not in ("name", *cls.attribute_names()):
                 self.fail(f"{word} has no attribute {name!r}, only {', '.join(cls.attribute_names())}")
             attributes[name] = _coerced(value, field_types(cls)[name], name)
-        op = cls(inputs, **attributes)
+        op: Op = cls(inputs, **attributes)
         stated = self.separated(self._type) if self.accept(":") else [_StatedType()] * count
         if len(stated) != count:
             self.fail(f"{count} outputs have {len(stated)} types")

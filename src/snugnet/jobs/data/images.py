@@ -112,7 +112,7 @@ def read_image(path: Path, value: Value, normalisation: Normalisation) -> Array:
 
 
 def _decoded(path: Path) -> Image:
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     Image.init()
     try:
@@ -122,7 +122,7 @@ def _decoded(path: Path) -> Image:
                 image = ImageOps.exif_transpose(opened)
             assert image is not None
             return _eight_bit(image)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise UnreadableImageError(f"{path} is neither an image nor a .npy or .npz file") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise UnreadableImageError(f"cannot read the image {path}: {error}") from None
