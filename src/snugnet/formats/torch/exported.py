@@ -180,9 +180,10 @@ def _nest(structure: Json, leaves: Iterator[object]) -> object:
 
 def _stem(operator: str, metadata: Json) -> str:
     """The path of the module that an operator is, or else of the one that calls it, with the operator's name."""
-    _, path, kind, *_ = (*metadata.get("nn_module_stack", "").rpartition(";")[2].split(","), "", "")
+    innermost = str(metadata.get("nn_module_stack", "")).rpartition(";")[2]
+    path, _, kind = innermost.partition(",")[2].partition(",")
     if path and kind.startswith("torch.nn."):
-        return str(path)
+        return path
     return f"{path}.{operator.partition('.')[2].strip('_')}".lstrip(".")
 
 

@@ -110,7 +110,7 @@ class Recorder:
         if base is None:
             return Tensor(result)
         region = None if result is base.value else self._builder.regions.get(result)
-        return Tensor(result, base.memory, base.writes, region and (base, region))
+        return Tensor(result, base.memory, base.writes, None if region is None else (base, region))
 
     def _write(self, tensor: Tensor, value: Value) -> None:
         if tensor.memory.is_state:

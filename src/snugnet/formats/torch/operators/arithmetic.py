@@ -297,9 +297,9 @@ def variance(
     *,
     correction: float | None = None,
 ) -> Value:
-    if isinstance(dim, bool):
-        dim, unbiased = None, dim
-    axes, lost = axes_of(x, dim), unbiased if correction is None else correction
+    # One overload has `unbiased` in the place of `dim`.
+    axes, unbiased = (axes_of(x, None), dim) if isinstance(dim, bool) else (axes_of(x, dim), unbiased)
+    lost = unbiased if correction is None else correction
     spread = b.reduce("mean", b.unary("square", b.binary("sub", x, b.reduce("mean", x, axes))), axes, keepdim)
     if not lost:
         return spread

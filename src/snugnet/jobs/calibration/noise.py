@@ -1,0 +1,92 @@
+"""How far the int8 graph is from the float one."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from snugnet.ir import Array, Graph, Op, Value
+from snugnet.ir.ops import Dequantize, Quantize, Rounding
+from snugnet.jobs.calibration.int8 import Int8Graph
+from snugnet.jobs.calibration.selection import layer_name
+from snugnet.jobs.calibration.sharing import ignores_extremes
+from snugnet.jobs.calibration.statistics import Run, Statistics
+from snugnet.jobs.calibration.summary import LayerNoise
+from snugnet.passes.clamps import clamp_bounds
+from snugnet.passes.qdq import selects_cells
+from snugnet.progress import track
+from snugnet.reference import evaluate, evaluate_all, evaluate_op
+from snugnet.reference.quantization import dequantize, is_quantized, quantize
+
+_MOST_DB = 150.0
+"""Float32's own resolution. It stands for no noise at all, as JSON has no infinity."""
+
+
+class _Meter:
+    """Signal and noise energy, summed over samples."""
+
+    def __init__(self) -> None:
+        self._signal = self._noise = 0.0
+
+    def add(self, want: Array, got: Array) -> None:
+        finite = np.isfinite(want) & np.isfinite(got)
+        want, got = want[finite].astype(np.float64), got[finite]
+        self._signal += float(want @ want)
+        self._noise += float((want - got) @ (want - got))
+
+    @property
+    def db(self) -> float:
+        if not self._noise or not self._signal:
+            return -_MOST_DB if self._noise else _MOST_DB
+        return max(min(10 * math.log10(self._signal / self._noise), _MOST_DB), -_MOST_DB)
+
+
+def output_snr(graph: Graph, statistics: Statistics) -> float:
+    """The mean over the outputs, in dB."""
+    meters = [_Meter() for _ in graph.outputs]
+    for run in track(statistics.held, "Choosing ranges"):
+        for meter, want, got in zip(meters, run.outputs, evaluate(graph, run.inputs), strict=True):
+            meter.add(want, got)
+    return sum(meter.db for meter in meters) / len(meters)
+
+
+def layer_noise(graph: Graph, int8: Int8Graph, runs: Sequence[Run]) -> tuple[tuple[LayerNoise, ...], dict[str, float]]:
+    """The noise of each int8 operator that computes, worst first, and the ratio of each output."""
+    layers = [op for op in int8.graph if op.outputs and is_quantized(op.output) and _computes(op)]
+    total: dict[Value, _Meter] = defaultdict(_Meter)
+    own: dict[Value, _Meter] = defaultdict(_Meter)
+    for run in track(runs, "Measuring noise"):
+        reals, stored = evaluate_all(graph, run.inputs), evaluate_all(int8.graph, run.inputs)
+        for value, want in zip(int8.graph.outputs, run.outputs, strict=True):
+            total[value].add(want, stored[value])
+        for op in layers:
+            exact = [_as_stored(v, reals[int8.originals[v]]) if v.data is None else v.data for v in op.inputs]
+            want = _as_read(op.output, int8.originals[op.output], reals[int8.originals[op.output]])
+            total[op.output].add(want, dequantize(op.output, stored[op.output]))
+            own[op.output].add(want, dequantize(op.output, evaluate_op(op, exact)[0]))
+    found = (_entry(op, int8.originals[op.output], total[op.output], own[op.output]) for op in layers)
+    outputs = {value.name: total[value].db for value in int8.graph.outputs}
+    return tuple(sorted(found, key=lambda layer: layer.snr_db)), outputs
+
+
+def _computes(op: Op) -> bool:
+    return not (selects_cells(op) or isinstance(op, Quantize | Dequantize) or clamp_bounds(op))
+
+
+def _entry(op: Op, original: Value, total: _Meter, own: _Meter) -> LayerNoise:
+    assert original.producer is not None
+    return LayerNoise(layer_name(original.producer), op.kind, total.db, own.db)
+
+
+def _as_stored(value: Value, real: Array) -> Array:
+    return quantize(value, real, Rounding.FLOAT)
+
+
+def _as_read(value: Value, original: Value, real: Array) -> Array:
+    """The float tensor, less what lies beyond its int8 range only because no reader needs it."""
+    if not original.uses or not all(map(ignores_extremes, original.uses)):
+        return real
+    return real.clip(*dequantize(value, np.array([-128, 127], np.int8)))
