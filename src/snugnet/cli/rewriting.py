@@ -11,10 +11,11 @@ from snugnet.files import refuse_overwrite
 
 if TYPE_CHECKING:
     from snugnet.ir import Model
+    from snugnet.jobs.convert import Converted
     from snugnet.jobs.optimize import Rewritten
 
 
-def rewrite_file(source: Path, destination: Path, job: Callable[[Model], Rewritten], as_json: bool) -> None:
+def rewrite_file(source: Path, destination: Path, job: Callable[[Model], Rewritten | Converted], as_json: bool) -> None:
     from snugnet.formats import load, save
 
     refuse_overwrite(destination, source)

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from snugnet.ir import Array, Op, Value
-from snugnet.ir.ops import Activation, BatchNorm, Binary, Conv, FullyConnected, MatMul, Unary, WeightLayout
-from snugnet.passes.clamps import clamp_bounds, fuse_activation
+from snugnet.ir.ops import Activation, BatchNorm, Binary, Conv, FullyConnected, MatMul, WeightLayout
+from snugnet.passes.activations import recognise_activation
+from snugnet.passes.clamps import fuse_activation
 from snugnet.passes.constants import drop_identity
 from snugnet.passes.engine import Editor, Outcome, Rule, rule
 from snugnet.passes.operands import (
@@ -132,60 +133,6 @@ def expand_batch_norm(op: BatchNorm, edit: Editor) -> Outcome:
     offsets = edit.constant(f"{stem}_offset", offset.reshape(shape))
     scaled = edit.emit(Binary([op.input, factors], function="mul", rounding=op.rounding), f"{stem}_scaled")
     return edit.replace(op, Binary([scaled, offsets], function="add", rounding=op.rounding))
-
-
-@rule(Binary)
-def recognise_activation(op: Binary, edit: Editor) -> Outcome:
-    """Name the usual spellings of SiLU, hard sigmoid and hard swish."""
-    if op.output.dtype.kind != "f" or op.activation is not Activation.NONE:
-        return None
-
-    def becomes(source: Value, **attributes: Any) -> Outcome:
-        return edit.replace(op, Unary([source], rounding=op.rounding, **attributes))
-
-    for source, gate in _factors(op):
-        maker = gate.producer
-        if isinstance(maker, Unary) and maker.input is source:
-            if maker.function == "sigmoid":
-                return becomes(source, function="silu")
-            if maker.function == "hard_sigmoid" and np.allclose((maker.alpha, maker.beta), (1 / 6, 0.5), 1e-6, 0):
-                return becomes(source, function="hard_swish")
-    sixfold = _operand_beside(op, "div", 6) or _operand_beside(op, "mul", 1 / 6)
-    if sixfold is None:
-        return None
-    if shifted := _under_shifted_relu6(sixfold):
-        return becomes(shifted, function="hard_sigmoid", alpha=1 / 6, beta=0.5)
-    for source, gate in _factors(sixfold.producer):
-        if _under_shifted_relu6(gate) is source:
-            return becomes(source, function="hard_swish")
-    return None
-
-
-def _factors(op: Op | None) -> list[tuple[Value, Value]]:
-    """The inputs of a product, both ways round."""
-    if not isinstance(op, Binary) or op.function != "mul" or op.activation is not Activation.NONE:
-        return []
-    return [(op.inputs[0], op.inputs[1]), (op.inputs[1], op.inputs[0])]
-
-
-def _operand_beside(op: Op | None, function: str, number: float) -> Value | None:
-    """x, where `op` computes `function`(x, `number`), its activation aside."""
-    if not isinstance(op, Binary) or op.function != function:
-        return None
-    for value, other in (op.inputs, op.inputs[::-1])[: 1 if function == "div" else 2]:
-        data = other.data
-        fits = data is not None and data.size == 1 and data.ndim <= len(value.shape or ())
-        if fits and math.isclose(other.array.item(), number, rel_tol=1e-6):
-            return value
-    return None
-
-
-def _under_shifted_relu6(value: Value) -> Value | None:
-    """x, where `value` is relu6(x + 3)."""
-    maker, activation = value.producer, Activation.RELU6
-    if maker is not None and clamp_bounds(maker) == activation.bounds:
-        maker, activation = maker.input.producer, Activation.NONE
-    return _operand_beside(maker, "add", 3) if isinstance(maker, Binary) and maker.activation is activation else None
 
 
 FUSION_RULES: list[Rule[Any]] = [

@@ -33,10 +33,11 @@ from snugnet.ir.ops import (
     Unary,
 )
 from snugnet.ir.types import value_range
+from snugnet.passes.activations import recognise_activation
 from snugnet.passes.clamps import clamp, clamp_bounds, fuse_activation, has_one_scale, stored_number
 from snugnet.passes.constants import FILE_CONSTANT_RULES
 from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Rule, Trace, apply_rules, rule
-from snugnet.passes.fusion import fold_into_layer, matmul_as_fully_connected, recognise_activation
+from snugnet.passes.fusion import fold_into_layer, matmul_as_fully_connected
 from snugnet.passes.operands import Layer, dequantised, real_constant
 from snugnet.passes.redundancy import merge_twins
 from snugnet.reference import evaluate_op

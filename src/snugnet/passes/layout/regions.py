@@ -104,8 +104,11 @@ def _transposes_around(
         if maker is None:
             after.append((value, back))
             continue
+        if maker.input.producer in region:
+            after.append((value, composed(order, composed(maker.order, back))))
+            continue
         after.append((maker.input, composed(maker.order, back)))
-        if not is_needed(value, value.uses) and maker.input.producer not in region:
+        if not is_needed(value, value.uses):
             before.append((maker.input, maker.order))
     for value in (value for op in region for value in op.outputs):
         turns = [reader for reader in value.uses if plain_transpose(reader) is not None]

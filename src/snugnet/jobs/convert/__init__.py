@@ -1,0 +1,111 @@
+"""Converting a model to another format."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import cast
+
+from snugnet.errors import InputError
+from snugnet.ir import Format, Graph, Model
+from snugnet.jobs.arguments import preference, require_model
+from snugnet.jobs.calibration import Settings, calibrate
+from snugnet.jobs.convert.check import measure
+from snugnet.jobs.convert.sizes import InputShapes, fix_sizes
+from snugnet.jobs.convert.stages import run_stages
+from snugnet.jobs.convert.summary import ConversionSummary, Converted, End
+from snugnet.jobs.data import Normalisation, PerChannel, Source
+from snugnet.jobs.optimize import optimize
+from snugnet.targets import TargetLike, find_target
+from snugnet.targets.fitting import Fitting
+
+__all__ = ["ConversionSummary", "Converted", "convert"]
+
+
+def convert(
+    model: Model,
+    *,
+    format: str | None = None,
+    keep_io_layout: bool = False,
+    input_shape: InputShapes | None = None,
+    calibration: Source | None = None,
+    mean: PerChannel = None,
+    std: PerChannel = None,
+    ranges: str = "auto",
+    percentile: float = 99.99,
+    keep_float: str | Sequence[str] = (),
+    target: TargetLike = "cpu",
+    prefer: str = "speed",
+    tune: bool = False,
+    quantized_io: bool = False,
+    align_channels: bool = False,
+    require_npu: bool = False,
+) -> Converted:
+    """Convert to `format`, "tflite" or "onnx", verify the outcome and optimise it. `model` stays as it is.
+
+    The default is "tflite", or "onnx" for a TFLite model. A model that becomes TFLite takes and gives its images
+    channels-last, unless `keep_io_layout`. `input_shape` fixes open sizes: one shape, or shapes by the inputs' names.
+
+    With `calibration`, sample inputs in the model's own layout, a float model is quantised to int8 first. `mean` and
+    `std` normalise images. `ranges` is "minmax", "percentile", "mse", or "auto" for whichever leaves the least noise
+    in the outputs. The layers that `keep_float` names, with wildcards, are not quantised.
+
+    `target` and the options after it are those of `optimize`. Raises VerificationError, and returns nothing, if the
+    result differs from the model by more than the formats' rounding.
+    """
+    require_model(model, "convert")
+    if format not in (None, "tflite", "onnx"):
+        raise InputError(f"format must be 'tflite' or 'onnx', not {format!r}")
+    wanted = cast(Format, format or ("onnx" if model.format == "tflite" else "tflite"))
+    # A mistake in these must not wait for a long calibration to show.
+    fitting = Fitting(find_target(target), preference(prefer) == "memory", tune, align_channels, require_npu)
+    fitting.check_format(Model(Graph(), wanted))
+    source = model.format
+    if input_shape is not None or wanted != source:
+        model = model.copy()
+        model.graph.freeze_defaults()
+        fix_sizes(model.graph, input_shape, required=wanted == "tflite" != source)
+
+    quantization = None
+    if calibration is not None:
+        names = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
+        settings = Settings(Normalisation(mean, std), ranges, percentile, names)
+        model, quantization = calibrate(model, calibration, wanted, settings)
+    elif mean is not None or std is not None or ranges != "auto" or keep_float:
+        raise InputError("mean, std, ranges and keep_float need calibration data")
+
+    measurement, turned, float_reasons = None, set[str](), []
+    if wanted != model.format:
+        _name_apart(model.graph)
+        stages = run_stages(model.graph, wanted, turn_interface=not keep_io_layout)
+        model, turned, float_reasons = stages.result, set(stages.orders), stages.float_reasons
+        measurement = measure(stages)
+        del stages
+
+    optimized = optimize(
+        model,
+        target=fitting.target,
+        prefer=prefer,
+        tune=tune,
+        quantized_io=quantized_io,
+        align_channels=align_channels,
+        require_npu=require_npu,
+    )
+    result = optimized.model
+    operators = dict(Counter(op.kind for op in result.graph).most_common())
+    ends = End.all_of(result, turned)
+    return Converted(
+        result,
+        ConversionSummary(
+            source, wanted, ends, operators, tuple(float_reasons), measurement, optimized.report, quantization
+        ),
+    )
+
+
+def _name_apart(graph: Graph) -> None:
+    """TFLite allows tensors with the same name or with none. Inputs and outputs are the last to lose theirs."""
+    taken = {""}
+    for value in dict.fromkeys((*graph.inputs, *graph.outputs, *graph.values())):
+        if value.name in taken:
+            value.name = graph.fresh_name(value.name or "tensor")
+        taken.add(value.name)

@@ -1,0 +1,73 @@
+"""The way from one format to another, in stages that can each be checked against the one before."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from snugnet import formats, reference
+from snugnet.errors import UnsupportedError
+from snugnet.ir import Format, Graph, Model, ops
+from snugnet.passes.constants import CONSTANT_RULES
+from snugnet.passes.engine import apply_rules
+from snugnet.passes.fit import fit_to_format
+from snugnet.passes.fusion import FUSION_RULES
+from snugnet.passes.layout import to_channels_first, to_channels_last
+from snugnet.passes.layout.orders import Order
+from snugnet.passes.pads import PAD_RULES
+from snugnet.passes.qdq import collapse_qdq
+
+
+@dataclass(frozen=True)
+class Stages:
+    original: Graph
+    fused: Graph
+    """With QDQ collapsed and constants, pads and batch norms folded. Tensors keep their names."""
+    turned: Graph
+    """In the new format's layout. Its outputs are exactly those of `fused`, but for `orders`."""
+    result: Model
+    """As it reads back from its file. The tensors of `turned` keep their names and, nearly, their real values."""
+    orders: dict[str, Order]
+    """The transposition of each input and output whose layout has changed."""
+    float_reasons: list[str]
+    """Why operators of a quantised model stay in float."""
+
+
+def run_stages(original: Graph, format: Format, turn_interface: bool) -> Stages:
+    fused = original.copy()
+    float_reasons = collapse_qdq(fused).reasons()
+    apply_rules(fused, [*CONSTANT_RULES, *PAD_RULES, *FUSION_RULES])
+    for op in fused:
+        if reason := _foreign_reason(op):
+            raise UnsupportedError(f"cannot convert {op.label}: {reason}")
+
+    turned, orders = fused.copy(), {}
+    if format == "tflite":
+        from snugnet.passes.lowering.tflite import lower_to_tflite as lower
+        from snugnet.passes.lowering.tflite import signals_as_images
+
+        orders = to_channels_last(turned, interface=turn_interface)
+        signals_as_images(turned)
+    else:
+        from snugnet.passes.lowering.onnx import lower_to_onnx as lower
+
+        to_channels_first(turned)
+
+    lowered = Model(turned.copy(), format)
+    _forget_sources(lowered.graph)
+    lower(lowered.graph)
+    fit_to_format(lowered)
+    return Stages(original, fused, turned, formats.load(formats.to_bytes(lowered)), orders, float_reasons)
+
+
+def _foreign_reason(op: ops.Op) -> str | None:
+    if isinstance(op, ops.Deferred):
+        return "its attributes are known only at run time"
+    if isinstance(op, ops.Opaque):
+        return op.reason
+    return reference.refusal(op)
+
+
+def _forget_sources(graph: Graph) -> None:
+    graph.source = None
+    for each in (*graph, *graph.values()):
+        each.source = None

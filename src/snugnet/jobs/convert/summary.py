@@ -1,0 +1,104 @@
+"""What a conversion did, as text and as JSON."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from snugnet.ir import Format, Model, Value
+from snugnet.jobs.calibration import QuantizationSummary
+from snugnet.jobs.convert.check import FLOAT_TOLERANCE, MOST_MACS, Measurement, OutputGap
+from snugnet.jobs.optimize import Summary
+from snugnet.jobs.wording import counted
+
+_MOST_LISTED = 5
+
+
+@dataclass(frozen=True)
+class End:
+    """An input or an output of the converted model."""
+
+    role: str
+    name: str
+    type: str
+    now_channels_last: bool
+
+    @classmethod
+    def all_of(cls, model: Model, turned: set[str]) -> tuple[End, ...]:
+        ends: dict[str, list[Value]] = {"input": model.graph.inputs, "output": model.graph.outputs}
+        return tuple(cls(role, v.name, str(v.type), v.name in turned) for role, values in ends.items() for v in values)
+
+
+@dataclass(frozen=True)
+class ConversionSummary:
+    source: Format
+    format: Format
+    ends: tuple[End, ...]
+    operators: dict[str, int]
+    float_reasons: tuple[str, ...]
+    measurement: Measurement | None
+    """None where the format stayed, or the model is too large to run."""
+    optimization: Summary
+    quantization: QuantizationSummary | None = None
+    """The report of `snugnet.quantize`, if the model was calibrated."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "format": self.format,
+            "ends": [asdict(end) for end in self.ends],
+            "operators": self.operators,
+            "float_reasons": list(self.float_reasons),
+            "measurement": self.measurement and asdict(self.measurement),
+            "quantization": self.quantization and self.quantization.to_json(),
+            "optimization": self.optimization.to_json(),
+        }
+
+    def __str__(self) -> str:
+        quantization = [str(self.quantization)] if self.quantization else []
+        parts = [quantization, list(self._model()), list(self._check()), ["Then optimised:", str(self.optimization)]]
+        return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+    def _model(self) -> Iterator[str]:
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.operators.items())
+        yield f"Converted from {self.source} to {self.format}: {kinds or 'no operators'}."
+        for end in self.ends:
+            yield f"  {end.role} {end.name!r}: {end.type}{', now channels-last' * end.now_channels_last}"
+        yield from (f"  {reason}" for reason in self.float_reasons[:_MOST_LISTED])
+        if len(self.float_reasons) > _MOST_LISTED:
+            yield f"  and {len(self.float_reasons) - _MOST_LISTED:,} more, which --json lists"
+
+    def _check(self) -> Iterator[str]:
+        found = self.measurement
+        if found is None:
+            if self.source != self.format:
+                yield f"Not checked: the conversion, as the model has more than {MOST_MACS // 10**9} GMAC."
+            return
+        checked = f"Verified on random inputs, at {counted(found.tensors, 'tensor')}:"
+        if found.steps:
+            yield f"{checked} the formats round differently, by up to {counted(found.steps, 'step')} in one operator."
+        else:
+            yield f"{checked} integers equal, floats within {FLOAT_TOLERANCE:g}."
+        for reason, count in Counter(each.reason for each in found.approximations).items():
+            worst = max((each for each in found.approximations if each.reason == reason), key=lambda each: each.steps)
+            others = f" and {count - 1:,} more" if count > 1 else ""
+            yield f"  {worst.operator}{others}: up to {counted(worst.steps, 'step')}. {reason}."
+        yield from map(_gap_text, found.outputs)
+
+
+def _gap_text(gap: OutputGap) -> str:
+    if not gap.largest:
+        return f"  output {gap.name!r} is equal"
+    steps = f" ({counted(round(gap.largest / gap.step), 'step')})" if gap.step else ""
+    snr = "" if gap.snr_db is None else f"; signal to noise {gap.snr_db:.1f} dB"
+    return f"  output {gap.name!r} differs by up to {gap.largest:.3g}{steps}{snr}"
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A converted model, and the summary of how it came about."""
+
+    model: Model
+    report: ConversionSummary

@@ -1,0 +1,99 @@
+"""Functions that TFLite lacks, from ones that it has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from snugnet.ir import Op, Quant, Value
+from snugnet.ir.ops import Activation, Binary, Pad, Quantize, Unary
+from snugnet.passes.clamps import clamp, clamp_bounds, stored_number
+from snugnet.passes.engine import Applied, Editor
+from snugnet.passes.lowering.builder import Builder
+from snugnet.passes.operands import Layer
+from snugnet.passes.qdq import data_inputs
+from snugnet.reference.quantization import dequantize, is_quantized
+
+PROBABILITY = Quant.of(1 / 256, -128)
+"""The int8 output of TFLite's sigmoid and softmax."""
+
+
+def _hard_sigmoid(make: Builder, op: Unary) -> Value:
+    sixfold = op.input if math.isclose(op.alpha, 1 / 6, rel_tol=1e-6) else make.binary("mul", op.input, 6 * op.alpha)
+    return make.binary("mul", make.binary("add", sixfold, 6 * op.beta, activation=Activation.RELU6), 1 / 6)
+
+
+def _elu(make: Builder, op: Unary) -> Value:
+    negative = make.binary("sub", make.unary("exp", make.binary("minimum", op.input, 0)), 1)
+    return make.binary("add", make.unary("relu", op.input), make.binary("mul", negative, op.alpha))
+
+
+def _softplus(make: Builder, op: Unary) -> Value:
+    """In the form that cannot overflow."""
+    small = make.unary("exp", make.unary("neg", make.unary("abs", op.input)))
+    return make.binary("add", make.unary("relu", op.input), make.unary("log", make.binary("add", small, 1)))
+
+
+_SPELLINGS: dict[str, Callable[[Builder, Unary], Value]] = {
+    "elu": _elu,
+    "hard_sigmoid": _hard_sigmoid,
+    "reciprocal": lambda make, op: make.binary("div", make.constant(1, op.input), op.input),
+    "silu": lambda make, op: make.binary("mul", op.input, make.unary("sigmoid", op.input)),
+    "softplus": _softplus,
+}
+
+
+def spell_out(op: Unary, edit: Editor) -> Applied | None:
+    """A float function from simpler ones, if there is a way."""
+    make = Builder(op, edit)
+    return make.finish(_SPELLINGS[op.function](make, op)) if op.function in _SPELLINGS else None
+
+
+def clamp_by_extremes(op: Unary, edit: Editor) -> Applied:
+    """A clamp that keeps its input's scale, as a maximum and a minimum."""
+    make, result = Builder(op, edit), op.input
+    low, high = clamp_bounds(op) or (-math.inf, math.inf)
+    if low > -math.inf or high == math.inf:
+        result = make.binary("maximum", result, stored_number(low, result, op.rounding))
+    if high < math.inf:
+        result = make.binary("minimum", result, stored_number(high, result, op.rounding))
+    return make.finish(result)
+
+
+def quantised_silu(op: Unary, edit: Editor) -> Applied:
+    make = Builder(op, edit)
+    gate = make.emit(Unary(op.inputs, function="sigmoid"), quant=PROBABILITY)
+    return edit.replace(op, Binary([op.input, gate], function="mul", rounding=op.rounding))
+
+
+def quantised_hard_sigmoid(op: Unary, edit: Editor) -> Applied:
+    """(x + beta/alpha) · alpha, where the sum is rounded in the output's steps and the product only renames them."""
+    make, result = Builder(op, edit), op.output
+
+    def number(real: float) -> Value:
+        return make.constant(np.sign(real), op.input, Quant.of(abs(real) or 1))
+
+    steps = Quant.of(result.q.scale / op.alpha, result.real_zero)
+    shifted = make.emit(Binary([op.input, number(op.beta / op.alpha)], function="add"), quant=steps)
+    scaled = make.emit(Binary([shifted, number(op.alpha)], function="mul"), result)
+    return edit.replace(op, clamp(scaled, (0, 1), op.rounding))
+
+
+def compute_in_float(op: Op, edit: Editor) -> Applied:
+    """Put a quantised operator between Dequantize and Quantize."""
+    make = Builder(op, edit)
+    real = {value: make.dequantize(value) for value in dict.fromkeys(data_inputs(op)) if has_scale(op, value)}
+    inner = op.clone([real.get(value, value) for value in op.inputs])
+    if isinstance(inner, Pad):
+        inner.fill = float(dequantize(op.input, np.array(inner.fill).astype(op.input.dtype)))
+    if not is_quantized(op.output):
+        return edit.replace(op, inner)
+    edit.emit(inner, f"{op.output.name}_real", dtype=np.float32)
+    return edit.replace_each(op, [Quantize([value], rounding=op.rounding) for value in inner.outputs])
+
+
+def has_scale(op: Op, value: Value) -> bool:
+    """Whether `op` heeds the scale of this input: that of an activation, of weights or of a bias."""
+    return is_quantized(value) or (value.quant is not None and isinstance(op, Layer) and value is op.bias)

@@ -1,0 +1,119 @@
+"""Resizes, pads and block moves that a format lacks, from ones that it has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from snugnet.ir import Array, Quant
+from snugnet.ir.ops import BatchToSpace, Conv, DepthToSpace, Pad, Resize, SpaceToBatch, WeightLayout
+from snugnet.passes.engine import Applied, Editor, Outcome, rule
+from snugnet.passes.lowering.builder import WHOLE, Builder
+from snugnet.passes.operands import weights_in_layout
+from snugnet.reference.resize import float_taps, nearest_sources
+
+_PLACE_TOLERANCE = 1e-4
+
+
+def respell_resize(op: Resize, spellings: Iterable[dict[str, Any]], edit: Editor) -> Applied | None:
+    """Give `op` the first of these sets of attributes that reads the same cells. Failing that, nearest is a gather."""
+    if not (op.input.type.is_static and op.output.type.is_static):
+        return None
+    wanted = _places(op, op)
+    for changes in spellings:
+        candidate = op.clone(op.inputs, sizes=op.split(op.output.sizes)[1], scales=(), **changes)
+        pairs = zip(_places(candidate, op), wanted, strict=True)
+        if all(np.allclose(ours, theirs, rtol=0, atol=_PLACE_TOLERANCE) for ours, theirs in pairs):
+            return edit.replace(op, candidate)
+    if op.mode != "nearest":
+        return None
+    make, result = Builder(op, edit), op.input
+    for axis, cells in zip(op.split(range(len(op.input.sizes)))[1], wanted, strict=True):
+        result = make.take(result, cells, axis)
+    return make.finish(result)
+
+
+def _places(op: Resize, sized_as: Resize) -> list[Array]:
+    """Where in the input each output cell lies, for each axis."""
+    axes = list(enumerate(zip(op.split(sized_as.input.sizes)[1], op.split(sized_as.output.sizes)[1], strict=True)))
+    if op.mode == "nearest":
+        return [nearest_sources(op, axis, *sizes) for axis, sizes in axes]
+    taps = (float_taps(op, axis, *sizes) for axis, sizes in axes)
+    return [low + (high - low) * weight for low, high, weight in taps]
+
+
+def pad_by_selection(op: Pad, edit: Editor) -> Applied | None:
+    """Crop with a slice, and make borders that repeat the tensor's own cells with gathers."""
+    if not op.input.type.is_static:
+        return None
+    make, result = Builder(op, edit), op.input
+    if min(map(min, op.widths)) < 0:
+        pairs = zip(op.input.sizes, op.widths, strict=True)
+        result = make.slice(result, [(max(-before, 0), size + min(after, 0), 1) for size, (before, after) in pairs])
+        widths = tuple((max(before, 0), max(after, 0)) for before, after in op.widths)
+        return edit.update(op, input=result, widths=widths) if any(map(any, widths)) else make.finish(result)
+    if op.mode == "constant":
+        return None
+    for axis, (size, widths) in enumerate(zip(op.input.sizes, op.widths, strict=True)):
+        if any(widths):
+            result = make.take(result, np.pad(np.arange(size), widths, op.mode), axis)
+    return edit.update(op, mode="constant") if result is op.input else make.finish(result)
+
+
+@rule(DepthToSpace)
+def blocks_first(op: DepthToSpace, edit: Editor) -> Outcome:
+    """Reorder PyTorch's pixel shuffle for TFLite: in the weights of the convolution before, or else with a gather."""
+    if not op.depth_first or not op.input.type.is_static:
+        return None
+    make, conv = Builder(op, edit), op.input.producer
+    channels = np.arange(op.input.sizes[-1]).reshape(-1, op.block**2).T.reshape(-1)
+    is_free = isinstance(conv, Conv) and conv.groups == 1 and edit.only_reader(op.input) is op
+    if not isinstance(conv, Conv) or not is_free or any(value.data is None for value in conv.inputs[1:]):
+        return edit.update(op, input=make.take(op.input, channels, 3), depth_first=False)
+    operands = [
+        edit.constant(value.name, value.array[channels], _taken(value.quant, channels))
+        for value in (weights_in_layout(edit, conv, WeightLayout.OKI), *conv.inputs[2:])
+    ]
+    reordered = make.emit(conv.clone([conv.input, *operands], weight_layout=WeightLayout.OKI), op.input)
+    return edit.update(op, input=reordered, depth_first=False)
+
+
+def _taken(quant: Quant | None, channels: Array) -> Quant | None:
+    if quant is None or quant.per_tensor:
+        return quant
+    scales, zero_points = (tuple(each[n] for n in channels) for each in (quant.scales, quant.zero_points))
+    return replace(quant, scales=scales, zero_points=zero_points)
+
+
+@rule(SpaceToBatch)
+def spell_space_to_batch(op: SpaceToBatch, edit: Editor) -> Outcome:
+    if not op.input.type.is_static:
+        return None
+    make, x, count = Builder(op, edit), op.input, len(op.blocks)
+    if any(map(any, op.padding)):
+        widths = ((0, 0), *op.padding, *((0, 0),) * (len(x.sizes) - count - 1))
+        x = make.emit(Pad([x], widths=widths, fill=x.real_zero))
+    pairs = [n for size, block in zip(x.sizes[1:], op.blocks, strict=False) for n in (size // block, block)]
+    blocks = make.reshape(x, (x.sizes[0], *pairs, math.prod(x.sizes[count + 1 :])))
+    order = (*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2))
+    return make.finish(make.reshape(make.transpose(blocks, order), op.output.sizes))
+
+
+@rule(BatchToSpace)
+def spell_batch_to_space(op: BatchToSpace, edit: Editor) -> Outcome:
+    if not op.input.type.is_static:
+        return None
+    make, count = Builder(op, edit), len(op.blocks)
+    batch, sizes, rest = op.output.sizes[0], op.input.sizes[1 : count + 1], op.input.sizes[count + 1 :]
+    blocks = make.reshape(op.input, (*op.blocks, batch, *sizes, math.prod(rest)))
+    order = (count, *(n for axis in range(count) for n in (count + 1 + axis, axis)), 2 * count + 1)
+    grown = [size * block for size, block in zip(sizes, op.blocks, strict=True)]
+    result = make.reshape(make.transpose(blocks, order), (batch, *grown, *rest))
+    if any(map(any, op.crops)):
+        kept = [(before, size - after, 1) for size, (before, after) in zip(grown, op.crops, strict=True)]
+        result = make.slice(result, [WHOLE, *kept, *[WHOLE] * len(rest)])
+    return make.finish(result)

@@ -1,0 +1,98 @@
+"""Lowering a channels-first graph to ONNX. Its writer spells activations and quantised operators by itself."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from snugnet.formats.onnx import refusal
+from snugnet.ir import Graph, Quant
+from snugnet.ir.ops import (
+    Convolution,
+    ConvTranspose,
+    FullyConnected,
+    Identity,
+    Pad,
+    Pool,
+    Resize,
+    Rounding,
+    WeightLayout,
+)
+from snugnet.passes.engine import Editor, Outcome, Rule, apply_rules, rule
+from snugnet.passes.lowering import movement
+from snugnet.passes.lowering.builder import Builder
+from snugnet.passes.operands import Layer, stored_constant, weights_in_layout
+from snugnet.reference.quantization import is_quantized
+
+_RESIZES = [
+    {"coordinates": coordinates, "nearest": nearest, "rounding": Rounding.FLOAT}
+    for coordinates in ("asymmetric", "half_pixel", "align_corners")
+    for nearest in ("floor", "round_prefer_ceil")
+]
+
+
+def lower_to_onnx(graph: Graph) -> None:
+    """Rewrite a graph in place, all but its padding. What ONNX cannot say is left as it is."""
+    for value in graph.values():
+        # TFLite ignores a scale on a float or on a wide integer, and ONNX's writer would not.
+        if value.quant is not None and value.data is None and not is_quantized(value):
+            value.type = replace(value.type, quant=None)
+    apply_rules(graph, _RULES)
+
+
+@rule(Convolution)
+def arrange_weights(op: Convolution, edit: Editor) -> Outcome:
+    layout = WeightLayout.IOK if isinstance(op, ConvTranspose) else WeightLayout.OIK
+    if op.weight_layout is layout or stored_constant(op.weights) is None:
+        return None
+    inputs = [op.input, weights_in_layout(edit, op, layout), *op.inputs[2:]]
+    return edit.update(op, inputs=inputs, weight_layout=layout)
+
+
+@rule(Convolution, FullyConnected)
+def plain_operands(op: Layer, edit: Editor) -> Outcome:
+    """DequantizeLinear takes no int64, and no scale of zero or infinity, which files give to weights that are zero."""
+    weights, bias = op.weights, op.bias
+    if bias is not None and bias.data is not None and bias.dtype == np.int64 and np.abs(bias.data).max() < 2**31:
+        return edit.update(op, inputs=[op.input, weights, edit.constant(bias.name, bias.data.astype(np.int32))])
+    if weights.quant is None or weights.data is None:
+        return None
+    scales, zero_points = weights.quant.broadcast(weights.data.ndim)
+    void = (scales == 0) | np.isinf(scales)
+    if not void.any() or (np.isinf(scales) & (weights.data != zero_points)).any():
+        return None
+    quant = Quant.of(np.where(void, 1, scales), zero_points, weights.quant.axis)
+    inputs = [
+        op.input,
+        edit.constant(weights.name, np.where(void, zero_points, weights.data).astype(weights.dtype), quant),
+    ]
+    if bias is not None:
+        inputs.append(edit.constant(bias.name, np.where(void.reshape(-1), 0, bias.array).astype(bias.dtype)))
+    return edit.update(op, inputs=inputs)
+
+
+@rule(Pool, Resize)
+def keep_stored_values(op: Pool | Resize, edit: Editor) -> Outcome:
+    """TFLite's pools and resizes ignore their output's scale, so the result is only given a new one."""
+    if op.rounding is not Rounding.INTEGER or op.input.quant == op.output.quant:
+        return None
+    return edit.replace(op, Identity([Builder(op, edit).emit(op.clone(op.inputs))]))
+
+
+@rule(Pad, Resize)
+def lower_movement(op: Pad | Resize, edit: Editor) -> Outcome:
+    if refusal(op) is None:
+        return None
+    return movement.pad_by_selection(op, edit) if isinstance(op, Pad) else movement.respell_resize(op, _RESIZES, edit)
+
+
+_RULES: list[Rule[Any]] = [
+    plain_operands,
+    arrange_weights,
+    keep_stored_values,
+    lower_movement,
+    movement.spell_space_to_batch,
+    movement.spell_batch_to_space,
+]

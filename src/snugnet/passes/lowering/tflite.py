@@ -1,0 +1,175 @@
+"""Lowering a channels-last graph to the operators of TFLite, and by preference to those of TFLite Micro."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from snugnet.formats.tflite import refusal
+from snugnet.ir import Graph, Op, Quant
+from snugnet.ir.ops import (
+    ArgReduce,
+    Binary,
+    Concat,
+    Gather,
+    Pad,
+    Pool,
+    Reduce,
+    Resize,
+    Rounding,
+    Softmax,
+    Stack,
+    Unary,
+)
+from snugnet.passes.clamps import clamp_bounds, fuse_activation, split_activation
+from snugnet.passes.constants import drop_identity
+from snugnet.passes.engine import Applied, Editor, Outcome, Rule, apply_rules, rule
+from snugnet.passes.layout.rules import merge_views
+from snugnet.passes.lowering import functions, movement, windows
+from snugnet.passes.lowering.builder import Builder
+from snugnet.passes.lowering.signed import centre_weights, shift_to_int8
+from snugnet.passes.qdq import fold_quantised_constant
+from snugnet.passes.redundancy import merge_twins
+from snugnet.reference.quantization import is_quantized
+
+INT8_FUNCTIONS = frozenset({
+    "abs", "elu", "exp", "gelu", "gelu_tanh", "hard_swish", "leaky_relu", "relu", "sigmoid", "tanh",
+    "add", "sub", "mul", "minimum", "maximum", "prelu", "squared_difference",
+})  # fmt: skip
+FIXED_OUTPUTS = {"softmax": functions.PROBABILITY, "sigmoid": functions.PROBABILITY, "tanh": Quant.of(1 / 128)}
+_RESIZES = [
+    {"coordinates": coordinates, "nearest": "tflite", "rounding": Rounding.INTEGER}
+    for coordinates in ("asymmetric", "half_pixel", "align_corners")
+]
+
+
+def signals_as_images(graph: Graph) -> None:
+    """Make 1-D convolutions, pools and resizes 2-D, which changes no value."""
+    apply_rules(graph, [windows.signal_as_image, windows.stay_an_image])
+    apply_rules(graph, [merge_views])
+
+
+def lower_to_tflite(graph: Graph) -> None:
+    """Rewrite a graph with fixed shapes in place, all but its padding. What TFLite cannot say is left as it is."""
+    shift_to_int8(graph)
+    apply_rules(graph, _RULES)
+    for op in graph:
+        op.rounding = Rounding.INTEGER
+
+
+@rule(Unary, Binary)
+def lower_function(op: Unary | Binary, edit: Editor) -> Outcome:
+    keeps_scale = (op.input.dtype, op.input.quant) == (op.output.dtype, op.output.quant)
+    if isinstance(op, Unary) and (bounds := clamp_bounds(op)):
+        if not keeps_scale and bounds != (0, np.inf):
+            return edit.update(op, input=Builder(op, edit).quantize(op.input, op.output))
+        return (
+            None if bounds in ((0, np.inf), (0, 6)) and refusal(op) is None else functions.clamp_by_extremes(op, edit)
+        )
+    if not any(map(is_quantized, op.inputs)):
+        if refusal(op) is None:
+            return None
+        return functions.spell_out(op, edit) if isinstance(op, Unary) else split_activation(op, edit)
+    if isinstance(op, Unary) and op.output.dtype == np.int8:
+        if op.function == "silu":
+            return functions.quantised_silu(op, edit)
+        if op.function == "hard_sigmoid" and op.alpha > 0:
+            return functions.quantised_hard_sigmoid(op, edit)
+    if op.function in INT8_FUNCTIONS and not _exceeds_kernel(op):
+        return None
+    return functions.compute_in_float(op, edit)
+
+
+def _exceeds_kernel(op: Unary | Binary) -> bool:
+    if isinstance(op, Binary):
+        return False
+    if op.function == "hard_swish":
+        return op.input.q.scale / 128 >= op.output.q.scale
+    return op.function == "elu" and op.alpha != 1
+
+
+@rule(Softmax, Unary)
+def fix_output_scale(op: Softmax | Unary, edit: Editor) -> Outcome:
+    """Compute in the scale that TFLite's kernel takes for granted, and requantise."""
+    if isinstance(op, Softmax) and op.log and is_quantized(op.input):
+        return functions.compute_in_float(op, edit)
+    fixed = FIXED_OUTPUTS.get(op.kind)
+    if fixed is None or op.output.dtype != np.int8 or op.output.quant in (None, fixed):
+        return None
+    make = Builder(op, edit)
+    return make.finish(make.quantize(make.emit(op.clone(op.inputs), quant=fixed), op.output))
+
+
+@rule(Op)
+def share_scale(op: Op, edit: Editor) -> Outcome:
+    """Requantise around an operator that, in TFLite, only copies or compares stored values."""
+    result, make = op.output, Builder(op, edit)
+    if not is_quantized(result) or op.rounding is not Rounding.FLOAT:
+        return None
+    if isinstance(op, Concat | Stack) or op.kind in ("minimum", "maximum"):
+        odd = dict.fromkeys(value for value in op.inputs if is_quantized(value) and value.quant != result.quant)
+        shared = {value: make.quantize(value, result) for value in odd}
+        return edit.update(op, inputs=[shared.get(value, value) for value in op.inputs]) if odd else None
+    picks = isinstance(op, Pool | Resize) or (isinstance(op, Reduce) and op.function in ("max", "min"))
+    if not picks or not is_quantized(op.input) or op.input.quant == result.quant:
+        return None
+    return split_activation(op, edit) or make.finish(make.quantize(make.emit(op.clone(op.inputs)), result))
+
+
+@rule(Softmax)
+def softmax_on_last_axis(op: Softmax, edit: Editor) -> Outcome:
+    last = len(op.input.shape or ()) - 1
+    if op.axis >= last:
+        return None
+    make = Builder(op, edit)
+    swap = tuple({op.axis: last, last: op.axis}.get(axis, axis) for axis in range(last + 1))
+    return make.finish(
+        make.transpose(make.emit(op.clone([make.transpose(op.input, swap)], axis=last), op.output), swap)
+    )
+
+
+@rule(ArgReduce)
+def plain_arg_reduce(op: ArgReduce, edit: Editor) -> Outcome:
+    if not op.keep_dims or not op.output.type.is_static:
+        return None
+    make = Builder(op, edit)
+    return make.finish(make.reshape(make.emit(op.clone(op.inputs, keep_dims=False), op.output), op.output.sizes))
+
+
+@rule(Gather)
+def narrow_indices(op: Gather, edit: Editor) -> Outcome:
+    """TFLite Micro takes only int32."""
+    indices = op.inputs[1]
+    if indices.data is None or indices.dtype != np.int64 or np.abs(indices.data).max(initial=0) >= 2**31:
+        return None
+    return edit.update(op, inputs=[op.input, edit.constant(indices.name, indices.data.astype(np.int32))])
+
+
+@rule(Pad, Resize)
+def lower_movement(op: Pad | Resize, edit: Editor) -> Applied | None:
+    if refusal(op) is None:
+        return None
+    return movement.pad_by_selection(op, edit) if isinstance(op, Pad) else movement.respell_resize(op, _RESIZES, edit)
+
+
+_RULES: list[Rule[Any]] = [
+    centre_weights,
+    drop_identity,
+    merge_views,
+    merge_twins,
+    fuse_activation,
+    lower_function,
+    softmax_on_last_axis,
+    fix_output_scale,
+    windows.densify_transposed_conv,
+    windows.crop_transposed_conv,
+    windows.rescaling_average,
+    share_scale,
+    windows.uneven_average,
+    movement.blocks_first,
+    lower_movement,
+    plain_arg_reduce,
+    narrow_indices,
+    fold_quantised_constant,
+]
