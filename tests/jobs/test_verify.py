@@ -64,9 +64,20 @@ def test_own_inputs_find_what_noise_does_not():
 
 
 def test_open_sizes_are_tried_even_and_odd():
-    text = "x = input : f32[1,H,W,1]\n w = const random(seed=1) : f32[1,3,3,1]\n y = conv x w strides=(2,2) PADS\n return y"
+    text = """
+        x = input : f32[1,H,W,1]
+        w = const random(seed=1) : f32[1,3,3,1]
+        y = conv x w strides=(2,2) PADS
+        return y
+    """
     same, fixed = (model(text.replace("PADS", f"padding={pads}")) for pads in ("same_upper", "((0,1),(0,1))"))
     assert snugnet.verify(same, fixed, runs=1) and not snugnet.verify(same, fixed)
+
+
+def test_open_channels_are_those_that_the_convolution_needs():
+    text = OPAQUE.replace("x = input : f32[1,8,8,2]", "x = input : f32[?,?,?,?]")
+    network = model(text.replace('opaque x type_name="CUSTOM:Mine" : f32[1,8,8,2]', "neg x"))
+    assert snugnet.optimize(network).report.verification.checked.startswith("the whole model")
 
 
 def test_another_interface_is_a_difference():

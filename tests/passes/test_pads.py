@@ -94,6 +94,7 @@ def test_the_value_that_counts_is_the_one_that_reaches_the_convolution():
         ("k = const [0,1] : f32[2]\n s = add p k", "a different value in each channel"),
         ("k = const inf : f32[1]\n s = mul p k", "reads its cells as nan"),
         ("s = reshape p shape=(1,5,20,2)", "merges or splits a padded axis"),
+        ("s = slice p ranges=((0,1,1),(none,none,-1),(0,10,1),(0,2,1))", "cuts a padded axis"),
     ],
 )
 def test_operators_that_spoil_the_border(between, reason):
@@ -117,6 +118,19 @@ def test_pad_of_a_signal_passes_the_view_that_makes_it_an_image(view):
         return y
     """
     assert outline(folded(text, TFLITE))[-1] == "y = conv v_unpadded w padding=same_upper"
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        "a, b = split p axis=3 parts=2",
+        "a = slice p ranges=((0,1,1),(0,10,1),(none,none,1),(0,2,1))\n"
+        "b = slice p ranges=((0,1,1),(0,99,1),(0,10,1),(2,4,1))",
+    ],
+)
+def test_pad_passes_the_cut_of_a_grouped_convolution(cut):
+    text = f"{FLOAT.replace('8,8,2', '8,8,4')}\n p = pad x {ONES}\n {cut}\n y = conv a w\n z = conv b w\n return y, z"
+    assert kinds(folded(text, TFLITE))[-2:] == ["conv", "conv"]
 
 
 def test_result_is_the_same_whether_layout_or_pads_go_first():
@@ -255,9 +269,10 @@ def test_kernel_grows_by_the_weights_zero_point():
     assert (weights[:, 3] == 131).all() and (weights[:, :, 3] == 131).all()
 
 
-def test_tflite_pad_that_changes_the_scale_stays():
+@pytest.mark.parametrize("dialect", [ANY, TFLITE])
+def test_pad_that_changes_the_scale_stays(dialect):
     text = f"{INT8}\n p = pad x {ONES} fill=4 : q(0.25, 4)\n y = conv p w : q(8.0, 2)\n return y"
-    assert "changes quantisation" in reason_to_stay(text, TFLITE)
+    assert "changes quantisation" in reason_to_stay(text, dialect)
 
 
 def phases(padding, inner, crops, ends=""):

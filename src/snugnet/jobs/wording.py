@@ -7,6 +7,10 @@ from collections.abc import Sequence
 _MOST_LISTED = 50
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def bytes_text(count: int) -> str:
     return f"{count:,} B" if abs(count) < 10 << 10 else f"{count >> 10:,} KiB"
 

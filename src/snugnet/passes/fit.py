@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from snugnet.ir import Format, Model
-from snugnet.ir.ops import Conv, Pool, Same
+from snugnet.ir.ops import Conv, MaxPool, Pool, Same
 from snugnet.passes.engine import Declined, Editor, Outcome, Rule, Trace, apply_rules, rule
 from snugnet.passes.pads.border import Obstacle, has_cells
 from snugnet.passes.pads.dialect import Dialect, Preference
 from snugnet.passes.pads.geometry import own_pads, sweeps
 from snugnet.passes.pads.unfold import unfold_window
 from snugnet.passes.pads.weights import stored_weights
+
+_WINDOWS: tuple[type[Conv | Pool], ...] = (Conv, Pool)
 
 
 def fit_to_format(model: Model, *, prefer: Preference = "speed", trace: Trace | None = None) -> Trace:
@@ -26,7 +28,7 @@ def fit_to_format(model: Model, *, prefer: Preference = "speed", trace: Trace | 
 def fit_rule(format: Format, prefer: Preference = "speed") -> Rule[Conv | Pool]:
     dialect = Dialect.of(format, prefer)
 
-    @rule(Conv, Pool)
+    @rule(*_WINDOWS)
     def fit_padding(op: Conv | Pool, edit: Editor) -> Outcome:
         if _fits(op, format):
             return None
@@ -50,7 +52,7 @@ def _fits(op: Conv | Pool, format: Format) -> bool:
     if format != "onnx" or isinstance(op, Conv):
         return True
     narrow = isinstance(op.padding, Same) or all(max(p) < n for p, n in zip(op.padding, op.window, strict=True))
-    return narrow and not (counted and op.kind == "max_pool")
+    return narrow and not (counted and isinstance(op, MaxPool))
 
 
 def _respell(op: Conv | Pool, dialect: Dialect, edit: Editor) -> Outcome:

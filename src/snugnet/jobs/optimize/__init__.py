@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from snugnet.ir import Model
 from snugnet.ir.memory import peak_bytes
 from snugnet.jobs.arguments import preference, require_model
@@ -9,7 +11,7 @@ from snugnet.jobs.optimize.summary import Figures, Rewritten, Summary, Trade, ke
 from snugnet.jobs.optimize.target import fit_to_target, with_interface, with_npu_absorption
 from snugnet.jobs.verify import verify_rewrite
 from snugnet.passes.constants import FILE_CONSTANT_RULES
-from snugnet.passes.engine import Trace, apply_rules
+from snugnet.passes.engine import Rule, Trace, apply_rules
 from snugnet.passes.fit import fit_to_format
 from snugnet.passes.layout import LAYOUT_RULES
 from snugnet.passes.pads import Dialect, pad_rules
@@ -43,10 +45,13 @@ def optimize(
     require_model(model, "optimize")
     fitting = Fitting(find_target(target), preference(prefer) == "memory", tune, align_channels, require_npu)
     given, (model, ends) = model, with_interface(model, fitting, quantized_io)
-    result, trace = simplified(model, "speed")
+    start, first_steps = fitting.prepared(model)
+    result, trace = simplified(start, "speed")
     trade = None
-    if fitting.saves_memory:
-        result, trace, trade = _with_grown_kernels(model, result, trace)
+    # Vela runs a pad before a convolution without a copy, so there a grown kernel would save nothing.
+    if fitting.saves_memory and not fitting.target.vela:
+        result, trace, trade = _with_grown_kernels(start, result, trace)
+    trace.applied[:0] = first_steps.applied
     npu = fit_to_target(given, result, fitting, trace)
 
     verification = verify_rewrite(model, result)
@@ -60,15 +65,20 @@ def optimize(
 def simplified(model: Model, prefer: Preference) -> tuple[Model, Trace]:
     """A copy with every rewrite that suits any target."""
     rules = [*FILE_CONSTANT_RULES, *pad_rules(Dialect.of(model.format, prefer))]
-    # Moving a transposition can lengthen a tensor's life. The other rules only shrink or remove tensors.
-    for chosen in ([*rules, *LAYOUT_RULES], rules):
-        result, trace = model.copy(), Trace()
-        fit_to_format(result, prefer=prefer, trace=trace)
-        peak = peak_bytes(result.graph)
-        for graph in result.graphs():
-            apply_rules(graph, chosen, trace)
-        if peak_bytes(result.graph) <= peak:
-            break
+    result, trace = _rewritten(model, prefer, [*rules, *LAYOUT_RULES])
+    if (peak := peak_bytes(result.graph)) > peak_bytes(model.graph):
+        # Moving a transposition can lengthen a tensor's life.
+        unturned, unturned_trace = _rewritten(model, prefer, rules)
+        if peak_bytes(unturned.graph) < peak:
+            return unturned, unturned_trace
+    return result, trace
+
+
+def _rewritten(model: Model, prefer: Preference, rules: list[Rule[Any]]) -> tuple[Model, Trace]:
+    result, trace = model.copy(), Trace()
+    fit_to_format(result, prefer=prefer, trace=trace)
+    for graph in result.graphs():
+        apply_rules(graph, rules, trace)
     return result, trace
 
 

@@ -10,15 +10,14 @@ from snugnet.ir import Model, Op
 from snugnet.ir.memory import peak_bytes
 from snugnet.ir.ops import Convolution, Deferred, Opaque, Pad, SpaceToBatch
 from snugnet.jobs.optimize.npu_summary import NpuSummary, QuantisedEnds
-from snugnet.jobs.verify.verdict import Verification, counted
-from snugnet.jobs.wording import bytes_text
+from snugnet.jobs.verify.verdict import Verification
+from snugnet.jobs.wording import bytes_text, columns, counted, some_of
 from snugnet.passes.constants import FILE_CONSTANT_RULES
 from snugnet.passes.engine import Trace, apply_rules
 from snugnet.passes.pads import PAD_RULES
 from snugnet.passes.pads.border import has_cells
 
 _PAD_NAMES = {"pad", "padv2", "mirror_pad"}
-_MOST_LISTED = 50
 
 
 def is_pad(op: Op) -> bool:
@@ -48,6 +47,10 @@ class Kept:
     name: str
     reason: str
     absorbed_by: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        mark = f" [absorbed by {' and '.join(self.absorbed_by)}]" if self.absorbed_by else ""
+        return f"{self.name!r}{mark}: {self.reason}"
 
 
 @dataclass(frozen=True)
@@ -94,13 +97,12 @@ class Summary:
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
     def _table(self) -> list[str]:
-        columns = [
+        cells = [
             (f"{each.pads:,}", f"{each.operators:,}", bytes_text(each.peak_bytes), f"{each.macs:,}")
             for each in (self.before, self.after)
         ]
-        rows = [("", "before", "after"), *zip(("pads", "operators", "peak activations", "MACs"), *columns, strict=True)]
-        width = max(len(cell) for row in rows for cell in row[1:])
-        return [f"{title:16}  {before:>{width}}  {after:>{width}}" for title, before, after in rows]
+        titles = ("pads", "operators", "peak activations", "MACs")
+        return columns([("", "before", "after"), *zip(titles, *cells, strict=True)], "<>>")
 
     def _changes(self) -> list[str]:
         rules = ", ".join(f"{name.replace('_', ' ')} ({count:,})" for name, count in self.rewrites.items())
@@ -117,13 +119,8 @@ class Summary:
             return []
         absorbers = Counter(name for entry in self.kept for name in entry.absorbed_by)
         absorbed = "".join(f"; {name} absorbs {count:,}" for name, count in absorbers.items())
-        lines = [f"{counted(len(self.kept), self.subject)} left in the file{absorbed}:"]
-        for entry in self.kept[:_MOST_LISTED]:
-            mark = f" [absorbed by {' and '.join(entry.absorbed_by)}]" if entry.absorbed_by else ""
-            lines.append(f"  {entry.name!r}{mark}: {entry.reason}")
-        if len(self.kept) > _MOST_LISTED:
-            lines.append(f"  and {len(self.kept) - _MOST_LISTED:,} more, which --json lists")
-        return lines
+        heading = f"{counted(len(self.kept), self.subject)} left in the file{absorbed}:"
+        return [heading, *(f"  {line}" for line in some_of(list(map(str, self.kept))))]
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from snugnet.jobs.report.result import OperatorReport, Report
-from snugnet.jobs.verify.verdict import counted
-from snugnet.jobs.wording import bytes_text, columns, some_of
+from snugnet.jobs.wording import bytes_text, columns, counted, some_of
 
 _LONGEST_NAME = 40
 

@@ -10,15 +10,16 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from snugnet.errors import SnugnetError, VerificationError
-from snugnet.ir import Array, Graph, Model, Op, Value
+from snugnet.ir import Array, Graph, Model, Op, Value, validate
 from snugnet.ir.ops import Identity
 from snugnet.ir.ops.base import known_product
 from snugnet.ir.types import element_count
 from snugnet.jobs.data.arrays import fits
 from snugnet.jobs.verify.lockstep import Store, interleave, twins
 from snugnet.jobs.verify.trials import Trial
-from snugnet.jobs.verify.verdict import TOLERANCE, Difference, Verification, counted, mismatch, standard
+from snugnet.jobs.verify.verdict import TOLERANCE, Difference, Verification, mismatch, standard
 from snugnet.jobs.verify.whole import interface_difference
+from snugnet.jobs.wording import counted
 from snugnet.passes.pads.bounds import least_value
 from snugnet.progress import track
 from snugnet.reference import evaluate_op, refusal
@@ -33,6 +34,9 @@ _RUNS, _RUNS_WITH_OPEN_SIZES = 2, 3
 
 def verify_rewrite(original: Model, rewritten: Model) -> Verification:
     """What was checked. Raises VerificationError if `rewritten`, an edited copy of `original`, differs from it."""
+    for graph in rewritten.graphs():
+        # Folding can bring to light what was wrong all along, such as an index beyond its axis.
+        validate(graph)
     if difference := interface_difference(original.graph, rewritten.graph):
         raise _failure(difference)
     checks = [_Check(old, new) for old, new in zip(original.graphs(), rewritten.graphs(), strict=True)]
@@ -42,6 +46,10 @@ def verify_rewrite(original: Model, rewritten: Model) -> Verification:
     runs = [(check, number) for check in checks for number in range(check.runs)]
     for check, number in track(runs, "Verifying"):
         check.run(Trial(0, number))
+    for check in checks:
+        # Small open sizes may not have suited the model.
+        if check.runs == _RUNS_WITH_OPEN_SIZES and len(check.passed) < len(check.ends):
+            check.run(Trial(0, check.runs))
 
     passed = [value for check in checks for value in check.passed]
     missed = [value for check in checks for value in check.ends if value not in check.passed]

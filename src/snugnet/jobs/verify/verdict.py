@@ -9,6 +9,7 @@ import numpy as np
 
 from snugnet.ir import Array
 from snugnet.ir.types import shape_text
+from snugnet.jobs.wording import counted
 
 TOLERANCE = 1e-4
 _HALF_PRECISION_TOLERANCE = 4e-3
@@ -53,10 +54,6 @@ class Verification:
 def standard(tolerance: float, has_floats: bool) -> str:
     """What agreement meant, for a sentence."""
     return f"integers equal, floats within {tolerance:g}" if has_floats else "bit for bit"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def mismatch(want: Array, got: Array, tolerance: float) -> str | None:

@@ -9,7 +9,8 @@ from snugnet.errors import SnugnetError, UnsupportedError
 from snugnet.ir import Array, Graph, Value
 from snugnet.jobs.data import Sample
 from snugnet.jobs.verify.lockstep import Store, interleave, twins
-from snugnet.jobs.verify.verdict import Difference, Verification, counted, mismatch, standard
+from snugnet.jobs.verify.verdict import Difference, Verification, mismatch, standard
+from snugnet.jobs.wording import counted
 from snugnet.progress import track
 from snugnet.reference import evaluate_op, refusal
 
@@ -76,11 +77,11 @@ def compare(
             difference = Difference(pair[0].name, found[pair], sample.origin)
             return Verification(counted(runs, "run"), difference, tolerance)
     if not runs:
-        raise failures[0]
+        raise UnsupportedError(f"{failures[0]}; if made-up inputs do not suit the model, give your own (--input)")
     inner = f" and {counted(len(decisive - outputs), 'inner tensor')}" if decisive - outputs else ""
-    inputs = "random and extreme inputs" if made_up else "your inputs"
+    inputs = "your inputs" if not made_up else "random and extreme inputs" if runs > 1 else "random inputs"
     level = standard(tolerance, any(old.dtype.kind == "f" for old, _ in decisive))
-    checked = f"{counted(len(outputs), 'output')}{inner} agree in {counted(runs, 'run')} on {inputs}, {level}"
+    checked = f"{counted(len(outputs), 'output')}{inner} in {counted(runs, 'run')} on {inputs}, {level}"
     verdict = Verification(checked, None, tolerance)
     return replace(verdict, unchecked=(f"{counted(len(failures), 'run')}: {failures[0]}",)) if failures else verdict
 

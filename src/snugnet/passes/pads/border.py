@@ -8,10 +8,23 @@ from typing import Any
 import numpy as np
 
 from snugnet.ir import Op, Pads, Shape, Value
-from snugnet.ir.ops import Elementwise, Identity, Opaque, Reshape, SpaceToDepth, Squeeze, Transpose, Unsqueeze
+from snugnet.ir.ops import (
+    Elementwise,
+    Identity,
+    Opaque,
+    Reshape,
+    Slice,
+    SpaceToDepth,
+    Split,
+    Squeeze,
+    Transpose,
+    Unsqueeze,
+)
+from snugnet.ir.ops.movement import Range
 from snugnet.ir.types import element_count
 
 NO_CELLS = (0, 0)
+_WHOLE = (None, None, 1)
 
 
 class Obstacle(Exception):
@@ -53,6 +66,8 @@ def require_one_scale(value: Value) -> None:
 
 def carry(border: Border, padded: Value, op: Op) -> tuple[Border, dict[str, Any]]:
     """The border on the output of `op`, and the attributes that change when it reads the tensor without one."""
+    if op.moves_data and not isinstance(op, Identity) and any(out.quant != padded.quant for out in op.outputs):
+        raise Obstacle(f"{op.label} reads it, and changes its quantisation")
     if isinstance(op, Elementwise):
         return replace(border, fill=_mapped_fill(border, padded, op)), {}
     if isinstance(op, Transpose):
@@ -65,6 +80,10 @@ def carry(border: Border, padded: Value, op: Op) -> tuple[Border, dict[str, Any]
         return replace(border, widths=tuple(NO_CELLS if axis in op.axes else next(given) for axis in axes)), {}
     if isinstance(op, Squeeze) and op.axes is not None and not set(op.axes) & set(border.axes):
         return replace(border, widths=tuple(w for axis, w in enumerate(border.widths) if axis not in op.axes)), {}
+    if isinstance(op, Split) and op.axis not in border.axes and not op.squeeze:
+        return border, {}
+    if isinstance(op, Slice) and not op.squeeze and not op.unsqueeze:
+        return border, {"ranges": _whole_ranges(border, op)}
     if isinstance(op, Reshape):
         widths = _reshaped(border, op)
         shape = tuple(size - sum(width) if size > 0 else size for size, width in zip(op.shape, widths, strict=True))
@@ -104,6 +123,15 @@ def _in_blocks(border: Border, op: SpaceToDepth) -> Pads:
     if channels != NO_CELLS or any(side % op.block for width in spatial for side in width):
         raise Obstacle(f"it does not add whole blocks of {op.block} cells, as {op.label} needs")
     return op.join(batch, [(before // op.block, after // op.block) for before, after in spatial], channels)
+
+
+def _whole_ranges(border: Border, op: Slice) -> tuple[Range, ...]:
+    given, made = op.input.type.open_shape, op.output.type.open_shape
+    for axis in border.axes:
+        same_size = given and made and isinstance(given[axis], int) and given[axis] == made[axis]
+        if op.ranges[axis] not in (_WHOLE, (0, None, 1)) and not (same_size and op.ranges[axis][2] == 1):
+            raise Obstacle(f"{op.label} cuts a padded axis")
+    return tuple(_WHOLE if axis in border.axes else bounds for axis, bounds in enumerate(op.ranges))
 
 
 def _reshaped(border: Border, op: Reshape) -> Pads:

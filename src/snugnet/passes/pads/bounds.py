@@ -54,6 +54,8 @@ def clamp_floor(op: Op) -> float:
 
 
 def _inherited(op: Op, steps: int) -> float:
+    if op.moves_data and not isinstance(op, Identity) and any(v.quant != op.input.quant for v in op.outputs):
+        return -math.inf
     if isinstance(op, _COPIES):
         return least_value(op.input, steps)
     if isinstance(op, Quantize | Dequantize) or (

@@ -52,10 +52,11 @@ class _Phases:
 
 
 _Chain = list[tuple[Op, _Phases]]
+_ENTRIES: tuple[type[SpaceToBatch | SpaceToDepth], ...] = (SpaceToBatch, SpaceToDepth)
 
 
 def dilation_rule(dialect: Dialect) -> Rule[SpaceToBatch | SpaceToDepth]:
-    @rule(SpaceToBatch, SpaceToDepth)
+    @rule(*_ENTRIES)
     def dilate(entry: SpaceToBatch | SpaceToDepth, edit: Editor) -> Outcome:
         try:
             chain, last = _follow(entry, edit)
@@ -125,7 +126,7 @@ def _pass_through(op: Op, value: Value, phases: _Phases) -> _Phases:
     moved = {phases.axis, *phases.dealt}
     rank = len(value.shape or ())
     others = [operand for operand in op.inputs if operand is not value]
-    if isinstance(op, Transpose):
+    if isinstance(op, Transpose) and op.input.quant == op.output.quant:
         return replace(phases, axis=op.order.index(phases.axis), dealt=tuple(map(op.order.index, phases.dealt)))
     if isinstance(op, Conv) and value not in op.inputs[1:] and op.weights.type.is_static:
         batch, spatial, _ = op.split(range(rank))

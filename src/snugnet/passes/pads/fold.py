@@ -6,7 +6,7 @@ some readers would keep both tensors alive, and save no copy.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from snugnet.ir import Op, Value
@@ -29,7 +29,9 @@ def fold_rule(dialect: Dialect) -> Rule[Pad]:
     @rule(Pad)
     def fold_pad(pad: Pad, edit: Editor) -> Outcome:
         try:
-            if pad.input.quant != pad.output.quant and not dialect.relabels:
+            # ONNX states a scale where a tensor is read, so only one side of a pad may have it.
+            only_labels = dialect.relabels and None in (pad.input.quant, pad.output.quant)
+            if pad.input.quant != pad.output.quant and not only_labels:
                 raise Obstacle(f"it changes quantisation from {pad.input.quant} to {pad.output.quant}")
             if not has_cells(pad.widths):
                 return _drop(pad, edit, dialect)
@@ -38,7 +40,7 @@ def fold_rule(dialect: Dialect) -> Rule[Pad]:
             return Declined(str(obstacle))
         inside = {pad.output: _relabelled(pad, edit)}
         for passage in passages:
-            inside[passage.op.output] = _remake(passage, inside, edit)
+            inside.update(zip(passage.op.outputs, _remake(passage, inside, edit), strict=True))
         for absorption in absorptions:
             absorption.apply(edit, inside[absorption.op.input])
         return Applied("into " + ", ".join(absorption.op.label for absorption in absorptions))
@@ -73,7 +75,7 @@ def _plan(pad: Pad, edit: Editor, dialect: Dialect) -> tuple[list[_Passage], lis
             if not isinstance(reader, Absorber):
                 carried, changes = carry(border, padded, reader)
                 passages.append(_Passage(reader, changes))
-                frontier.append((reader.output, carried))
+                frontier += [(output, carried) for output in reader.outputs]
             elif padded in reader.inputs[1:]:
                 raise Obstacle(f"{reader.label} reads it as weights")
             else:
@@ -89,17 +91,15 @@ def _relabelled(pad: Pad, edit: Editor) -> Value:
     return edit.emit(view, pad.input.name, dtype=pad.input.dtype, quant=pad.output.quant)
 
 
-def _remake(passage: _Passage, inside: dict[Value, Value], edit: Editor) -> Value:
+def _remake(passage: _Passage, inside: dict[Value, Value], edit: Editor) -> list[Value]:
     op, old = passage.op, passage.op.output
     inputs = [inside.get(value, value) for value in op.inputs]
     maker = inputs[0].producer
     if isinstance(op, Quantize) and isinstance(maker, Dequantize) and _is_round_trip(maker, old):
-        return maker.input
+        return [maker.input]
     twin = op.clone(inputs, **passage.changes)
-    new = edit.emit(twin, f"{old.name}_unpadded", dtype=old.dtype, quant=old.quant, before=op)
-    if new.shape is None and old.shape is not None:
-        new.type = replace(new.type, shape=(None,) * len(old.shape))
-    return new
+    edit.emit(twin, f"{old.name}_unpadded", dtype=old.dtype, quant=old.quant, before=op)
+    return twin.outputs
 
 
 def _is_round_trip(dequantize: Dequantize, result: Value) -> bool:

@@ -12,11 +12,13 @@ from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Trace, app
 from snugnet.passes.pads.border import NO_CELLS, Obstacle, has_cells, require_one_scale
 from snugnet.passes.pads.geometry import own_pads, sweeps
 
+_PADDING: tuple[type[Conv | Pool | SpaceToBatch], ...] = (Conv, Pool, SpaceToBatch)
+
 
 def unfold_padding(graph: Graph, where: Callable[[Op], bool] | None = None, trace: Trace | None = None) -> Trace:
     """Give an explicit Pad to every operator that pads, or to those that `where` picks."""
 
-    @rule(Conv, Pool, SpaceToBatch)
+    @rule(*_PADDING)
     def unfold_pad(op: Conv | Pool | SpaceToBatch, edit: Editor) -> Outcome:
         if where is not None and not where(op):
             return None
