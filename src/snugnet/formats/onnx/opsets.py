@@ -30,6 +30,6 @@ def allow_per_channel_scales(model: Model) -> None:
             entry.version = _PER_CHANNEL_OPSET
     model.source = replace(record, proto=proto)
     for op in model.graph:
-        if isinstance(op, ops.Deferred) and isinstance(node := op.source, NodeRecord):
-            if node.opsets.get("", 0) >= _SETTLED_SINCE.get(op.type_name, _PER_CHANNEL_OPSET):
-                op.source = replace(node, opsets=node.opsets | {"": _PER_CHANNEL_OPSET})
+        node, since = op.source, _SETTLED_SINCE.get(op.kind, _PER_CHANNEL_OPSET)
+        if isinstance(op, ops.Deferred) and isinstance(node, NodeRecord) and node.opsets.get("", 0) >= since:
+            op.source = replace(node, opsets=node.opsets | {"": _PER_CHANNEL_OPSET})
