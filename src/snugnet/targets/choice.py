@@ -130,9 +130,8 @@ class Chooser:
         cycles = {op.output.name: each for op, each in cost.cycles.items()}
         changed = sum(each for name, each in before.items() if abs(cycles.get(name, 0) - each) > _DOUBT * each / 2)
         on_cpu = sum(not placement.on_npu for placement in placements.values())
-        return Score(
-            len(defects(placements, self.target)), on_cpu, cost.total, cost.sram_bytes, _DOUBT * changed
-        ), cycles
+        doubt = _DOUBT * changed + cost.uncertain_cycles
+        return Score(len(defects(placements, self.target)), on_cpu, cost.total, cost.sram_bytes, doubt), cycles
 
     def _best(self, trials: list[Trial]) -> Trial | None:
         def rank(trial: Trial) -> tuple[float, ...]:

@@ -42,6 +42,15 @@ class Fitting:
             hint = f"snugnet convert MODEL -o OUT.{wanted} --target {name}"
             raise UnsupportedError(f"the compiler for {name} reads .{wanted} files only; use: {hint}")
 
+    def prepared(self, model: Model) -> tuple[Model, Trace]:
+        """A copy in which channel shuffles are merged. That comes first: moving transposes breaks their chains up."""
+        if not self.target.has_npu:
+            return model, Trace()
+        model, trace = model.copy(), Trace()
+        for graph in model.graphs():
+            Chooser(self.target, model.format, self.saves_memory).rewrite(graph, SHUFFLES, trace)
+        return model, trace
+
     def apply(self, model: Model, trace: Trace) -> Compiled | None:
         """Rewrite `model` in place. When tuning, gives Vela's figures for the result."""
         if not self.target.has_npu:

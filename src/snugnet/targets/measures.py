@@ -99,6 +99,12 @@ def zero_point(op: Op) -> list[Reading]:
     return [point for value in data_inputs(op) if value.quant for point in value.quant.zero_points]
 
 
+@_measure(float, "the greatest finite scale among the inputs, weights and outputs", Op)
+def greatest_scale(op: Op) -> float:
+    quants = (value.quant for value in (*op.inputs, *op.outputs) if value.quant)
+    return max((max(filter(math.isfinite, quant.scales), default=0) for quant in quants), default=0)
+
+
 @_measure(int, "the input's number of axes", Op)
 def rank(op: Op) -> list[Reading]:
     return [len(_sizes(value)) for value in data_inputs(op)]

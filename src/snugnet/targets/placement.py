@@ -4,10 +4,22 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from snugnet.ir import Graph, Op, ops
+import numpy as np
+
+from snugnet.errors import SnugnetError
+from snugnet.ir import Graph, Op, Value, ops
+from snugnet.ir.inference import output_shapes
 from snugnet.targets.partition import partition
 from snugnet.targets.target import Target
 from snugnet.targets.vela.patterns import COMPILED, space_to_batch_ends
+
+_SIZED_AXES = {
+    "RESHAPE": slice(None),
+    "TRANSPOSE_CONV": slice(None),
+    "RESIZE_BILINEAR": slice(1, 3),
+    "RESIZE_NEAREST_NEIGHBOR": slice(1, 3),
+}
+"""The TFLite operators with an operand that holds their output's sizes, and on which axes."""
 
 
 @dataclass(frozen=True)
@@ -19,22 +31,32 @@ class Placement:
     subgraph: int | None = None
 
 
-def kind_of(op: Op) -> str:
-    """The name under which a target lists this operator."""
-    if isinstance(op, ops.Conv) and op.weight_layout is ops.WeightLayout.OIK and op.is_depthwise:
-        return "depthwise_conv"
-    return "reshape" if _is_computed_reshape(op) else op.kind
+def as_sized(op: Op) -> Op:
+    """A compiler ignores an operand that only computes the output's shape, and takes the one that the file declares."""
+    if not isinstance(op, ops.Deferred) or op.type_name not in _SIZED_AXES or not op.output.type.is_static:
+        return op
+    sizes = Value.constant("", np.array(op.output.sizes[_SIZED_AXES[op.type_name]], np.int32))
+    try:
+        bound = op.bind([sizes if index in op.needs else value for index, value in enumerate(op.inputs)])
+        bound.outputs = op.outputs
+        return bound if output_shapes(bound) == [op.output.shape] else op
+    except SnugnetError:
+        return op
 
 
 def refusal(op: Op, target: Target) -> str | None:
     """Why the NPU cannot take this operator, whatever is around it."""
-    kind = kind_of(op)
-    if isinstance(op, ops.Deferred) and kind != "reshape":
+    if not target.has_npu:
+        return "the target has no NPU"
+    op = as_sized(op)
+    if isinstance(op, ops.Deferred):
         return "its parameters are computed as the model runs"
-    if kind not in target.operators:
-        return f"the NPU has no {kind} operator" if target.has_npu else "the target has no NPU"
+    is_onnx_depthwise = isinstance(op, ops.Conv) and op.weight_layout is ops.WeightLayout.OIK and op.groups > 1
     if isinstance(op, ops.Convolution) and not op.weights.type.is_static:
         return "its weights have no fixed shape"
+    kind = "depthwise_conv" if is_onnx_depthwise and op.inputs[1].sizes[1] == 1 else op.kind
+    if kind not in target.operators:
+        return f"the NPU has no {kind} operator"
     return next(filter(None, (limit.refusal(op, kind) for limit in target.limits)), None)
 
 
@@ -60,21 +82,18 @@ def place(graph: Graph, target: Target) -> dict[Op, Placement]:
     return placements
 
 
-def _is_computed_reshape(op: Op) -> bool:
-    return isinstance(op, ops.Deferred) and op.type_name.lower() == "reshape"
-
-
 def _size_arithmetic(graph: Graph, taken: dict[Op, str]) -> set[Op]:
-    """The operators that serve only to compute the target of a reshape on the NPU."""
+    """The operators that serve only to compute the output's shape for one on the NPU."""
     found: set[Op] = set()
     outputs = set(graph.outputs)
     for op in reversed(graph.ops):
         uses = [(value, reader) for value in op.outputs for reader in value.uses]
-        for_sizes = (
-            reader in found or (reader in taken and _is_computed_reshape(reader) and value is not reader.input)
-            for value, reader in uses
-        )
+        for_sizes = (reader in found or (reader in taken and _reads_as_size(reader, value)) for value, reader in uses)
         is_data = any(value in outputs or value.quant is not None or value.dtype.kind != "i" for value in op.outputs)
         if uses and not is_data and all(for_sizes):
             found.add(op)
     return found
+
+
+def _reads_as_size(op: Op, value: Value) -> bool:
+    return isinstance(op, ops.Deferred) and value not in as_sized(op).inputs

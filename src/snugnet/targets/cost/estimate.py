@@ -20,10 +20,14 @@ _MACS_A_CYCLE = 32
 
 @dataclass(frozen=True)
 class Estimate:
-    """`cycles` has the operators on the NPU. One on the CPU counts as nothing, as in Vela."""
+    """`cycles` has the operators on the NPU. One on the CPU counts as nothing, as in Vela.
+
+    `uncertain_cycles` is how far Vela's scheduling alone could move the total.
+    """
 
     cycles: dict[Op, float]
     sram_bytes: int
+    uncertain_cycles: float = 0
 
     @property
     def total(self) -> int:
@@ -39,7 +43,7 @@ def estimate(graph: Graph, placements: Mapping[Op, Placement], target: Target) -
     cycles, slack = {}, 0.0
     for op in delegated:
         cycles[op], slack = _cycles(op, storage, npu, slack)
-    return Estimate(cycles, storage.peak_bytes())
+    return Estimate(cycles, storage.sram_bytes(), storage.spill_cycles())
 
 
 def _cycles(op: Op, storage: Storage, npu: Accelerator, slack: float) -> tuple[float, float]:

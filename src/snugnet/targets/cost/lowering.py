@@ -13,6 +13,7 @@ from snugnet.passes.legalise.emit import simplest_transposition
 from snugnet.targets.cost.hardware import Box
 from snugnet.targets.cost.storage import Storage, batch_of, box_of
 from snugnet.targets.cost.timing import Access, Step, Unit
+from snugnet.targets.placement import as_sized
 from snugnet.targets.vela.patterns import MAX_STRIDE, absorbed_pad, is_unpadded
 
 _SOFTMAX_STEPS = 30
@@ -23,6 +24,7 @@ _STREAM_BYTES = 48
 def steps_of(op: Op, storage: Storage) -> Iterator[Step]:
     if op in storage.free or isinstance(op, ops.Opaque):
         return
+    op = as_sized(op)
     for step in _steps_for_one_image(op, storage):
         yield replace(step, count=step.count * (1 if isinstance(op, ops.Transpose) else batch_of(op.output)))
 
@@ -48,7 +50,11 @@ def _steps_for_one_image(op: Op, storage: Storage) -> Iterator[Step]:
                     yield Step("pool", storage.access(part), replace(result, box=box_of(part)))
         case ops.Gather():
             yield Step("gather", source, result)
-        case ops.Reduce() | ops.ArgReduce():
+        case ops.ArgReduce():
+            # The channels become the width of a pool over an image of depth 1.
+            rows, depth = source.box[0] * source.box[1], source.box[2]
+            yield Step("pool", replace(source, box=(rows, depth, 1)), replace(result, box=(rows, 1, 1)), (1, depth))
+        case ops.Reduce():
             cells = max(math.prod(source.box) // math.prod(result.box), 1)
             width = source.box[1] if cells % source.box[1] == 0 else cells
             yield Step("depthwise", source, result, (cells // width, width), weight_bytes=_STREAM_BYTES)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import accumulate
 
 from snugnet.ir import Graph, Op, Value, ops
 from snugnet.ir.memory import activation_bytes, lifetimes
 from snugnet.targets.cost.hardware import Accelerator, Box
 from snugnet.targets.cost.timing import BRICK, Access, round_up
-from snugnet.targets.placement import Placement
+from snugnet.targets.placement import Placement, as_sized
 from snugnet.targets.vela.patterns import MAX_STRIDE, absorbed_pad
 
-_VIEWS = (ops.View, ops.Identity, ops.Deferred)
+_VIEWS = (ops.View, ops.Identity)
+_CROWDED = 0.8
+"""The share of the cache that feature maps can have before they compete with the weights."""
 
 
 def box_of(value: Value) -> Box:
@@ -67,19 +69,33 @@ class Storage:
         is_private = len(value.uses) == concat.inputs.count(value) == 1 and value not in self._outputs
         return is_private and value.quant == concat.output.quant
 
-    def peak_bytes(self) -> int:
+    def sram_bytes(self) -> int:
         """The most SRAM that feature maps need at once, if no layers run interleaved."""
+        peak = self._peak_bytes(lambda home: self.access(home).memory is self.npu.sram)
+        return min(peak, self.npu.cache_bytes or peak)
+
+    def spill_cycles(self) -> float:
+        """What is at stake where the feature maps crowd the cache: the time for each to go to DRAM and come back.
+
+        Vela then interleaves layers or spills, and a small change can tip it from one to the other.
+        """
+        cache, memory = self.npu.cache_bytes, self.npu.external
+        if cache is None or self._peak_bytes(lambda home: True) <= _CROWDED * cache:
+            return 0
+        moved = sum(map(self._bytes, {self.home(value) for value in lifetimes(self.graph)}))
+        return moved / memory.bandwidth + moved / min(memory.bandwidth, memory.read_rate)
+
+    def _peak_bytes(self, counts: Callable[[Value], bool]) -> int:
         spans: dict[Value, tuple[int, int]] = {}
         for value, (first, last) in lifetimes(self.graph).items():
             earlier = spans.get(self.home(value), (first, last))
             spans[self.home(value)] = min(first, earlier[0]), max(last, earlier[1])
         changes = [0] * (len(self.graph) + 2)
         for home, (first, last) in spans.items():
-            if self.access(home).memory is self.npu.sram:
+            if counts(home):
                 changes[first] += self._bytes(home)
                 changes[last + 1] -= self._bytes(home)
-        peak = max(accumulate(changes))
-        return min(peak, self.npu.cache_bytes or peak)
+        return max(accumulate(changes))
 
     def _bytes(self, home: Value) -> int:
         depth = box_of(home)[2]
@@ -90,7 +106,7 @@ class Storage:
         return value in self._outputs or not all(op in self.on_npu for op in (value.producer, *value.uses))
 
     def _is_free(self, op: Op) -> bool:
-        if isinstance(op, _VIEWS):
+        if isinstance(as_sized(op), _VIEWS):
             between_ends = self._is_exposed(self.home(op.input)) and self._is_exposed(op.output)
             return not between_ends and len(op.input.uses) == 1
         if isinstance(op, ops.SpaceToBatch | ops.BatchToSpace):
