@@ -122,3 +122,25 @@ def test_several_classes_for_each_detection_agree_with_litert():
     graph = detector("f32", "classes=5 max_detections=7 score_threshold=0.1 iou_threshold=0.5 classes_per_detection=2")
     inputs = [np.random.default_rng(0).random(value.shape, np.float32) for value in graph.inputs]
     assert_agree(evaluate(graph, inputs), run("litert", graph, inputs))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "x = input : i16[256] q(0.001, 0); a = abs x; y = rsqrt a : q(0.0005, 0)",
+        "x = input : i8[256] q(0.1, 3); y = leaky_relu x alpha=-0.3 : q(0.07, -3)",
+        "x = input : i32[256] q(0.1, 0); y = quantize x : i8 q(0.33, 1)",
+        "x = input : i16[256] q(0.1, 0); y = quantize x : i32 q(0.033, 0)",
+        "x = input : i16[4,64] q(0.1, 0); w = const random(seed=1) : i8[50,64] q(0.01, 0);"
+        "b = const 999 : i32[50] q(0.001, 0); y = fully_connected x w b : q(0.03, 0)",
+        "x = input : i16[4,64] q(0.1, 0); w = const random(seed=1) : i8[50,64] q(0.01, 0);"
+        "y = fully_connected x w : q(0.03, 0)",
+        "x = input : i8[1,1,256,1] q(1.0, 0); w = const 100 : i8[1,1,1,1] q(1.0, 0);"
+        "b = const 30000000 : i32[1] q(1.0, 0); y = conv x w b : q(0.01, 0)",
+    ],
+    ids=["rsqrt16", "negative slope", "from int32", "to int32", "int32 bias", "no bias", "shift that wraps"],
+)
+def test_rare_forms_give_micros_bits(lines):
+    graph = parse(lines.replace(";", "\n") + "\nreturn y")
+    inputs = [np.arange(-128, 128).astype(value.dtype).reshape(value.shape) for value in graph.inputs]
+    assert_agree(evaluate(graph, inputs), run("micro", graph, inputs))

@@ -1,5 +1,7 @@
 """Where TFLite Micro, LiteRT and the operator's definition part ways. docs/arithmetic.md lists the same cases."""
 
+import platform
+
 import numpy as np
 import pytest
 from support import oracles
@@ -102,3 +104,14 @@ def test_a_quotient_of_zero_is_not_always_zero_in_litert():
         return y
     """
     assert results(graph, [0], oracles.litert) == [[35], [36]]
+
+
+def test_litert_compares_stored_int16_values_whatever_their_scales():
+    graph = "x = input : i16[1] q(0.1, 0)\nc = const [8] : i16[1] q(0.2, 0)\ny = less x c : bool\nreturn y"
+    assert results(graph, [10], oracles.litert) == [[True], [False]]
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="the conversion saturates on Arm")
+def test_the_oracles_quantise_a_vast_number_to_the_least_value():
+    graph = "x = input : f32[1]\ny = quantize x : i8 q(0.1, 3)\nreturn y"
+    assert results(graph, [1e20], oracles.micro, oracles.litert) == [[127], [-128], [-128]]

@@ -11,8 +11,8 @@ from snugnet.ir import Graph, Quant, TensorType, Value, ops
 from snugnet.ir.ops import Rounding
 from snugnet.ir.text import parse
 from snugnet.reference import evaluate, evaluate_all, evaluate_op, refusal
-from snugnet.reference.interpreter import _SEMANTICS
 from snugnet.reference.quantization import suits_integer_rounding
+from snugnet.reference.semantics import SEMANTICS
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -35,7 +35,7 @@ def chain(length, cells):
 
 def test_every_operator_has_semantics():
     classes = [each for each in vars(ops).values() if isinstance(each, type) and issubclass(each, ops.Op)]
-    assert {each for each in classes if not each.__subclasses__()} - set(_SEMANTICS) == {ops.Opaque, ops.Deferred}
+    assert {each for each in classes if not each.__subclasses__()} - set(SEMANTICS) == {ops.Opaque, ops.Deferred}
 
 
 @pytest.mark.parametrize("rounding", Rounding)

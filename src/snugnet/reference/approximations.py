@@ -20,7 +20,7 @@ from snugnet.reference.fixed_point import (
 
 
 def _fixed(real: float, integer_bits: int = 0) -> int:
-    return round(real * 2 ** (31 - integer_bits))
+    return round(math.ldexp(real, 31 - integer_bits))
 
 
 def exp_of_negative(x: Array, integer_bits: int) -> Array:

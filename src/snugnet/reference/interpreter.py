@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,51 +10,8 @@ from snugnet.errors import InputError, UnsupportedError
 from snugnet.ir import Array, Graph, Op, Value, limits, ops
 from snugnet.ir.operands import check_operands
 from snugnet.ir.types import element_count, shape_text
-from snugnet.reference import binary, detection, linear, movement, pools, reductions, resize, softmax, unary
 from snugnet.reference.quantization import carried
 from snugnet.reference.refusals import branches, refusal
-
-_SEMANTICS: dict[type[Op], Callable[..., Array | list[Array]]] = {
-    ops.ArgReduce: reductions.arg_reduce,
-    ops.AveragePool: pools.average_pool,
-    ops.BatchNorm: unary.batch_norm,
-    ops.BatchToSpace: movement.batch_to_space,
-    ops.Binary: binary.binary,
-    ops.Cast: unary.cast,
-    ops.Concat: movement.concat,
-    ops.Conv: linear.conv,
-    ops.ConvTranspose: linear.conv_transpose,
-    ops.DepthToSpace: movement.depth_to_space,
-    ops.Dequantize: unary.convert,
-    ops.DetectionPostProcess: detection.detect,
-    ops.Expand: movement.expand,
-    ops.Fill: movement.fill,
-    ops.Flatten: movement.view,
-    ops.FullyConnected: linear.fully_connected,
-    ops.Gather: movement.gather,
-    ops.GatherNd: movement.gather_nd,
-    ops.Identity: movement.view,
-    ops.MatMul: linear.matmul,
-    ops.MaxPool: pools.max_pool,
-    ops.Pad: movement.pad,
-    ops.Quantize: unary.convert,
-    ops.Reduce: reductions.reduce,
-    ops.Reshape: movement.view,
-    ops.Resize: resize.resize,
-    ops.Select: binary.select,
-    ops.ShapeOf: movement.shape_of,
-    ops.Slice: movement.strided_slice,
-    ops.Softmax: softmax.softmax,
-    ops.SpaceToBatch: movement.space_to_batch,
-    ops.SpaceToDepth: movement.space_to_depth,
-    ops.Split: movement.split,
-    ops.Squeeze: movement.view,
-    ops.Stack: movement.stack,
-    ops.Tile: movement.tile,
-    ops.Transpose: movement.transpose,
-    ops.Unary: unary.unary,
-    ops.Unsqueeze: movement.view,
-}
 
 
 def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
@@ -107,6 +64,9 @@ def _run(graph: Graph, known: dict[Value, Array], keep_all: bool) -> dict[Value,
 
 
 def _evaluate_accepted(op: Op, arrays: list[Array]) -> list[Array]:
+    # Imported late, so that a session that needs only the kernels' parameters does not load the array code.
+    from snugnet.reference.semantics import SEMANTICS
+
     if isinstance(op, ops.Deferred):
         return _evaluate_deferred(op, arrays)
     if isinstance(op, ops.Opaque):
@@ -117,7 +77,7 @@ def _evaluate_accepted(op: Op, arrays: list[Array]) -> list[Array]:
     with np.errstate(all="ignore"):
         if op.moves_data and not isinstance(op, ops.Identity | ops.Stack):
             arrays = [carried(op, op.input, arrays[0]), *arrays[1:]]
-        result = _SEMANTICS[type(op)](op, *arrays)
+        result = SEMANTICS[type(op)](op, *arrays)
         results = result if isinstance(result, list) else [result]
         return [np.asarray(array, value.dtype, order="C") for value, array in zip(op.outputs, results, strict=True)]
 

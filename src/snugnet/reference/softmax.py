@@ -11,8 +11,8 @@ from snugnet.ir.ops import Softmax
 from snugnet.reference import approximations, parameters
 from snugnet.reference.fixed_point import (
     INT32_MAX,
-    bit_length,
     Multiplier,
+    bit_length,
     high_multiply,
     quantize_multiplier,
     rounding_shift,
