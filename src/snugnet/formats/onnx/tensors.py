@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from onnx import AttributeProto, SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import AttributeProto, SparseTensorProto, TensorProto, TensorShapeProto, TypeProto, helper, numpy_helper
 
 from snugnet.errors import ModelError
 from snugnet.formats.onnx import protos
@@ -38,12 +38,14 @@ def type_of(proto: TypeProto) -> TensorType:
     tensor = proto.tensor_type
     if not tensor.HasField("shape"):
         return TensorType(dtype_of(tensor.elem_type), None)
-    # Some exporters write −1 for an open size.
-    shape: list[Dim] = [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else protos.text(dim.dim_param) or None
-        for dim in tensor.shape.dim
-    ]
-    return TensorType(dtype_of(tensor.elem_type), tuple(shape))
+    return TensorType(dtype_of(tensor.elem_type), tuple(map(_size_of, tensor.shape.dim)))
+
+
+def _size_of(dim: TensorShapeProto.Dimension) -> Dim:
+    """Exporters have several ways to say that a size is open, none of which makes two sizes equal."""
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    return None if dim.dim_param in ("", "?", "None", "-1") else protos.text(dim.dim_param)
 
 
 def type_proto(type: TensorType) -> TypeProto:
@@ -77,8 +79,8 @@ def dense_array_of(sparse: SparseTensorProto, name: str, payloads: Payloads) -> 
     values, indices = array_of(sparse.values, name, payloads), array_of(sparse.indices, name, payloads)
     shape = tuple(sparse.dims)
     check_tensor(Value(name, TensorType(values.dtype, shape)))
-    if math.prod(shape) > limits.MAX_SPARSE_CELLS:
-        raise ModelError(f"the sparse tensor {name!r} is beyond the limit of {limits.MAX_SPARSE_CELLS:,} cells")
+    if math.prod(shape) > limits.MAX_UNPACKED_CELLS:
+        raise ModelError(f"the sparse tensor {name!r} is beyond the limit of {limits.MAX_UNPACKED_CELLS:,} cells")
     dense = np.zeros(math.prod(shape), values.dtype)
     try:
         cells = np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices

@@ -23,7 +23,7 @@ from snugnet.ir import Array, Op, Value, ops
 from snugnet.ir.ops.movement import Range
 
 _NAMES = {function: name for table in (UNARY, BINARY, REDUCTIONS) for name, function in table.items()}
-_CLIPS = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1", (0, 1): "RELU_0_TO_1"}
+_CLIPS = {(0.0, math.inf): "RELU", (0.0, 6.0): "RELU6", (-1.0, 1.0): "RELU_N1_TO_1", (0.0, 1.0): "RELU_0_TO_1"}
 _FUSES_ACTIVATION = ("add", "sub", "mul", "div")
 _WITHOUT_ATTRIBUTES: dict[type[Op], str] = {
     ops.Cast: "CAST",

@@ -17,6 +17,7 @@ from snugnet.formats.tflite.records import ModelRecord, Operand, OperatorRecord,
 from snugnet.formats.tflite.schema import IDENTIFIER, VERSION
 from snugnet.formats.tflite.tables import Table, decode
 from snugnet.formats.tflite.tensor_reader import read_tensor, text, unique_names
+from snugnet.formats.tflite.vocabulary import INT4
 from snugnet.ir import Array, Graph, Model, Op, Value, limits, validate
 from snugnet.ir.inference import output_shapes
 from snugnet.ir.ops import Opaque, Windowed
@@ -59,11 +60,12 @@ def _stored(data: bytes, inside: Array | None, offset: int, size: int) -> Array 
 
 
 def _check_expansion(subgraphs: Sequence[Table]) -> None:
-    """Sparse tensors are made dense, so a small file could otherwise ask for any amount of memory."""
-    sparse = (table for graph in subgraphs for table in graph["tensors"] or () if table["sparsity"] is not None)
-    cells = sum(abs(math.prod((table["shape"] or ())[: limits.MAX_RANK])) for table in sparse)
-    if cells > limits.MAX_SPARSE_CELLS:
-        raise ModelError(f"the model's sparse tensors exceed the limit of {limits.MAX_SPARSE_CELLS:,} cells")
+    """Sparse and 4-bit tensors are unpacked, so a small file could otherwise ask for any amount of memory."""
+    tensors = (table for graph in subgraphs for table in graph["tensors"] or ())
+    packed = (table for table in tensors if table["sparsity"] is not None or table["type"] == INT4)
+    cells = sum(abs(math.prod((table["shape"] or ())[: limits.MAX_RANK])) for table in packed)
+    if cells > limits.MAX_UNPACKED_CELLS:
+        raise ModelError(f"its sparse and 4-bit tensors exceed the limit of {limits.MAX_UNPACKED_CELLS:,} cells")
 
 
 def _check_signatures(root: Table) -> None:
@@ -95,6 +97,16 @@ def _settle_ranks(op: Op) -> None:
             continue
         if declared is None or [size for size in declared if size != 1] == [size for size in shape if size != 1]:
             value.type = value.type.with_shape(shape)
+
+
+def _provide_state(graph: Graph, value: Value, record: TensorRecord) -> None:
+    """Variables, and the scratch memory of custom operators, are inputs that nobody needs to give."""
+    is_scratch = bool(value.uses) and all(isinstance(op, Opaque) for op in value.uses)
+    if value.data is None and (record.table["is_variable"] or is_scratch):
+        record.is_state = True
+        sizes = tuple(size if isinstance(size, int) else 1 for size in value.shape or ())
+        zero = np.array(value.quant.zero_points[0] if value.quant else 0).astype(value.dtype)
+        graph.defaults[value] = np.broadcast_to(zero, sizes)
 
 
 class _GraphReader:
@@ -133,7 +145,7 @@ class _GraphReader:
         for index, table in enumerate(self.operators):
             graph.add(self.operator(index, table))
         for index in sorted(unfed):
-            self.provide_state(graph, self.values[index], self.records[index])
+            _provide_state(graph, self.values[index], self.records[index])
         validate(graph)
 
         for value, tensor in zip(self.values, self.records, strict=True):
@@ -162,16 +174,6 @@ class _GraphReader:
             return table
         options = _stored(self.data, table["custom_options"], offset, size)
         return table | {"custom_options": options, "large_custom_options_offset": 0, "large_custom_options_size": 0}
-
-    def provide_state(self, graph: Graph, value: Value, record: TensorRecord) -> None:
-        """Variables, and the scratch memory of custom operators, are inputs that nobody needs to give."""
-        if value.data is not None or not (value.uses or value in graph.outputs):
-            return
-        if record.table["is_variable"] or (value.uses and all(isinstance(op, Opaque) for op in value.uses)):
-            record.is_state = True
-            sizes = tuple(size if isinstance(size, int) else 1 for size in value.shape or ())
-            zero = np.array(value.quant.zero_points[0] if value.quant else 0).astype(value.dtype)
-            graph.defaults[value] = np.broadcast_to(zero, sizes)
 
     def record(self, index: int, op: Op, table: Table) -> OperatorRecord:
         code = self.codes[table["opcode_index"]]

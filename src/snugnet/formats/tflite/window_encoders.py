@@ -45,8 +45,8 @@ def encode_conv_transpose(op: ops.ConvTranspose) -> Entry:
         valid &= (result - taps) // stride + 1 == size and before == 0
     require(same or valid, f"its pads {list(op.padding)} are neither SAME nor VALID")
     x, weights, bias = _convolution_operands(op, WeightLayout.OKI)
-    operands = [integers(op.output.sizes), weights, x, bias]
-    return Entry("TRANSPOSE_CONV", operands, options | {"padding": SAME if same else VALID})
+    options["padding"] = SAME if same else VALID
+    return Entry("TRANSPOSE_CONV", [integers(op.output.sizes), weights, x, bias], options)
 
 
 def encode_pool(op: ops.Pool) -> Entry:
