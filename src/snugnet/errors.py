@@ -1,6 +1,11 @@
 """The errors that snugnet raises. Each message is one line that names the cause."""
 
 
+def printable(text: str) -> str:
+    """`text` on one line, with control characters spelt out."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 class SnugnetError(Exception):
     """The base of every error that snugnet raises."""
 
@@ -8,7 +13,7 @@ class SnugnetError(Exception):
 
     def __str__(self) -> str:
         # Names from a model may hold line breaks or a terminal's escape codes.
-        return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in super().__str__())
+        return printable(super().__str__())
 
 
 class ModelError(SnugnetError):

@@ -41,7 +41,7 @@ def test_usage_errors_are_one_line():
 @pytest.mark.parametrize(
     ("error", "status", "line"),
     [
-        (ModelError("tensor \x1b[2J[red]x\nis bad"), 2, r"tensor \x1b[2J[red]x is bad"),
+        (ModelError("tensor \x1b[2J[red]x\nis bad"), 2, r"tensor \x1b[2J[red]x\nis bad"),
         (VerificationError("they differ"), 1, "they differ"),
         (MemoryError(), 2, "there is not enough memory"),
         (KeyboardInterrupt(), 130, "interrupted"),

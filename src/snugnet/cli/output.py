@@ -9,10 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-
-def printable(text: str) -> str:
-    """`text` on one line, with control characters spelt out."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+from snugnet.errors import printable
 
 
 def one_line(message: str) -> str:
@@ -49,10 +46,13 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], align: str =
         widths[widths.index(widest)] = min(widest, max(widest - excess, 20))
     sides = align.ljust(len(widths), "<")
     for line in lines if any(headers) else lines[1:]:
-        cells = (f"{_cut(cell, width):{side}{width}}" for cell, side, width in zip(line, sides, widths, strict=True))
+        cells = (
+            f"{shortened(cell, width):{side}{width}}" for cell, side, width in zip(line, sides, widths, strict=True)
+        )
         click.secho("  ".join(cells).rstrip(), bold=line is lines[0])
 
 
-def _cut(text: str, width: int) -> str:
+def shortened(text: str, width: int) -> str:
+    """Cut in the middle, since generated names differ at their ends."""
     head = (width - 1) // 3
     return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from snugnet.codegen.host import cpu_name
-from snugnet.errors import InputError, SnugnetError
+from snugnet.errors import InputError, SnugnetError, UnsupportedError
 from snugnet.ir import Array, Model
 from snugnet.jobs.arguments import require_model
 from snugnet.jobs.data import Source, read_samples
@@ -57,7 +57,7 @@ def bench(
     profile: bool = False,
     input: Source | None = None,
     threads: int = 1,
-    arithmetic: Any = None,
+    arithmetic: str | None = None,
     seconds: float = 1.0,
 ) -> Benchmark:
     """Time the model for about `seconds`, on the first sample of `input` or on noise.
@@ -77,21 +77,29 @@ def bench(
         # Every peer is called through a wrapper, so snugnet pays for one too.
         runners = {"snugnet": lambda arrays: session.run(arrays), **peers}
         times = _time_in_turns(runners, inputs, seconds, _SETTLING_SECONDS if peers and threads > 1 else 0)
-        layers = session.profile(inputs, seconds=seconds if profile else 0)
+        layers = session.profile(inputs, seconds) if profile else []
         return Benchmark(
             seconds=times.pop("snugnet"),
-            macs=sum(layer.macs for layer in layers),
+            macs=_macs(session, inputs),
             cpu=cpu_name(),
             isa=session.isa,
             threads=threads,
-            arithmetic=arithmetic or ("integer" if model.format == "tflite" else "float"),
+            arithmetic=session.arithmetic,
             input_shapes=[array.shape for array in inputs],
             arena_bytes=session.stats.arena_bytes,
             fallbacks=list(session.fallbacks),
             peers=times,
             peers_left_out=left_out,
-            layers=layers if profile else [],
+            layers=layers,
         )
+
+
+def _macs(session: Session, inputs: list[Array]) -> int:
+    """At the inputs' sizes. 0 for a model whose sizes depend on its inputs' values."""
+    try:
+        return sum(layer.macs for layer in session.profile(inputs, seconds=0))
+    except UnsupportedError:
+        return 0
 
 
 def _open_peers(model: Model, inputs: Sequence[Array], threads: int) -> tuple[dict[str, Runner], dict[str, str]]:

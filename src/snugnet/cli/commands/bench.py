@@ -7,9 +7,12 @@ import click
 
 import snugnet
 from snugnet.cli import options, output
+from snugnet.errors import printable
 
 if TYPE_CHECKING:
     from snugnet.jobs.bench import Benchmark
+
+_LONGEST_LABEL = 72
 
 
 @click.command()
@@ -50,13 +53,13 @@ def show_latency(result: Benchmark) -> None:
         ("fallbacks", _fallbacks(result.fallbacks)),
     ]
     for name, text in rows:
-        output.say(f"{name:<11}{output.printable(text)}")
+        output.say(f"{name:<11}{printable(text)}")
 
 
 def _fallbacks(labels: list[str], shown: int = 5) -> str:
     if not labels:
         return "none: every operator runs on a generated kernel"
-    rest = f" and {len(labels) - shown} more (--profile lists all)" if len(labels) > shown else ""
+    rest = f" and {len(labels) - shown} more (--json lists all)" if len(labels) > shown else ""
     return f"{len(labels)} on the slow reference: {', '.join(labels[:shown])}{rest}"
 
 
@@ -68,7 +71,7 @@ def _show_layers(result: Benchmark) -> None:
             f"{layer.seconds / total:.1%}",
             f"{layer.macs / layer.seconds / 1e9:.1f}" if layer.macs and layer.seconds else "",
             layer.kernel,
-            layer.label,
+            output.shortened(layer.label, _LONGEST_LABEL),
         )
         for layer in result.layers
     ]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from snugnet.cli import options, output
+from snugnet.errors import printable
 
 if TYPE_CHECKING:
     from snugnet.targets import Target
@@ -43,4 +44,4 @@ def _show_limits(target: Target) -> None:
 
 
 def _paragraph(text: str, lead: str) -> None:
-    output.say(textwrap.fill(output.printable(text), 110, initial_indent=lead, subsequent_indent="    "))
+    output.say(textwrap.fill(printable(text), 110, initial_indent=lead, subsequent_indent="    "))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from snugnet.errors import printable
 from snugnet.jobs.report.result import OperatorReport, Report
 from snugnet.jobs.wording import bytes_text, columns, counted, some_of
 
@@ -16,7 +17,7 @@ def as_text(report: Report) -> str:
 
 def _short(name: str) -> str:
     """Generated names differ at their ends."""
-    name = name if name.isprintable() else ascii(name)[1:-1]
+    name = printable(name)
     return name if len(name) <= _LONGEST_NAME else f"...{name[3 - _LONGEST_NAME :]}"
 
 

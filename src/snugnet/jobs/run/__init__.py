@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from snugnet.errors import InputError
 from snugnet.files import PathLike
@@ -34,7 +33,7 @@ def run(
     labels: PathLike | Sequence[str] | None = None,
     top: int = 5,
     threads: int = 1,
-    arithmetic: Any = None,
+    arithmetic: str | None = None,
 ) -> list[Inference]:
     """Run the model once for each image or array in `input`: files, folders or arrays.
 
