@@ -1,0 +1,81 @@
+"""The manual's examples run, in order, in a folder with the files that they name."""
+
+import re
+import shlex
+from pathlib import Path
+
+import click
+import numpy as np
+import pytest
+from PIL import Image
+from support.cli import succeeds
+
+import snugnet
+from snugnet.cli import _snugnet
+from snugnet.ir.text import parse
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+CLASSIFIER = """
+    image = input : f32[1,3,32,32]
+    w1 = const random(seed=1, low=-0.3, high=0.3) : f32[8,3,3,3]
+    b1 = const random(seed=2) : f32[8]
+    w2 = const random(seed=3) : f32[10,8]
+    border = pad image widths=((0,0),(0,0),(1,1),(1,1))
+    sums = conv border w1 b1 strides=(2,2) channels_last=false weight_layout=OIK
+    features = relu sums
+    pooled = mean features axes=(2,3)
+    logits = fully_connected pooled w2
+    scores = softmax logits axis=1
+    return scores
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    Path("images").mkdir()
+    for name in ("photo.jpg", "images/a.png", "images/b.png"):
+        Image.fromarray(rng.integers(0, 256, (40, 50, 3), np.uint8)).save(name)
+    Path("labels.txt").write_text("\n".join("abcdefghij"))
+    np.save("input.npy", rng.integers(-128, 128, (1, 32, 32, 3), np.int8))
+    snugnet.save(snugnet.Model(parse(CLASSIFIER), "onnx"), "model.onnx")
+    quantised = snugnet.quantize(snugnet.load("model.onnx"), "images", format="tflite", quantized_io=True)
+    snugnet.save(quantised.model, "model.tflite")
+
+
+def run_command(arguments):
+    """A command on a file that only the reader has must at least parse."""
+    if len(arguments) > 1 and Path(arguments[1]).suffix and not Path(arguments[1]).exists():
+        context = click.Context(_snugnet)
+        _snugnet.get_command(context, arguments[0]).make_context(arguments[0], arguments[1:])
+    else:
+        succeeds(*arguments)
+
+
+@each_page
+def test_examples_run(page, folder):
+    names = {"__name__": "example"}
+    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S):
+        if language == "python":
+            if "torch" in block:
+                pytest.importorskip("torch")
+            exec(compile(block, page.name, "exec"), names)
+        elif language == "toml":
+            Path("my.toml").write_text(block, encoding="utf-8")
+        else:
+            for line in re.findall(r"^(?:\$ )?snugnet ([a-z]+\b.*)", block.replace("\\\n", " "), re.M):
+                is_synopsis = "[-" in line or "..." in line
+                if not is_synopsis:
+                    run_command(shlex.split(line, comments=True))
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
+
+    assert [target for target in targets if not (page.parent / target).exists()] == []
