@@ -222,6 +222,29 @@ def test_stale_declarations_are_neither_refused_nor_believed(stale):
     assert onnx.load_from_string(write(model)) == proto
 
 
+def test_names_of_sizes_are_believed_only_where_they_can_do_no_harm():
+    text = """
+        net (float[N,4,"?","?"] x) => (float[N,8,H,W] y, float[N,8,H,W] z) {
+            y = Conv (x, w)
+            z = MaxPool <kernel_shape = [2, 2]> (y)
+        }"""
+    graph = read(onnx_bytes(text, w=WEIGHTS)).graph
+    shapes = [value.shape for value in (*graph.inputs, *graph.outputs)]
+    assert shapes == [("N", 4, None, None), ("N", 8, None, None), ("N", 8, "H", "W")]
+
+
+def test_a_branch_that_does_not_suit_the_input_is_kept():
+    text = """
+        net (float[2,3] x, bool deep) => (float[2] y) {
+            y = If (deep) <
+                then_branch = never () => (float[2] a) { a = Gather <axis = 1> (x, far) },
+                else_branch = usual () => (float[2] b) { b = Gather <axis = 1> (x, near) }
+            >
+        }"""
+    proto = onnx_model(text, far=np.int64(7), near=np.int64(1))
+    assert onnx.load_from_string(write(read(proto.SerializeToString()))) == proto
+
+
 def test_nodes_out_of_order_are_sorted():
     data = onnx_bytes("net (float[2] x) => (float[2] y) { y = Neg (a)  a = Relu (x) }")
     assert op_types(checked(write(read(data))).graph) == ["Relu", "Neg"]
@@ -280,7 +303,7 @@ def test_new_operators_are_spelled_for_the_models_own_opset(opset):
 
 def test_an_operator_that_onnx_cannot_say_is_refused_by_name():
     graph = parse("x = input : f32[1,4]\nmirror = pad x widths=((0,0),(1,1)) mode=symmetric\nreturn mirror")
-    with pytest.raises(UnsupportedError, match="pad 'mirror'.*symmetric"):
+    with pytest.raises(UnsupportedError, match=r"pad 'mirror'.*symmetric"):
         write(Model(graph, "onnx"))
 
 

@@ -16,8 +16,9 @@ from snugnet.formats.onnx.labels import Labeller
 from snugnet.formats.onnx.payloads import Payloads
 from snugnet.formats.onnx.records import GraphRecord, NodeRecord, Reading, TensorRecord
 from snugnet.formats.onnx.tensors import OBJECT, PLAIN_DTYPES, UNKNOWN
-from snugnet.ir import Array, DType, Graph, Op, Quant, TensorType, Value, limits, ops
+from snugnet.ir import Array, Dim, DType, Graph, Op, Quant, Shape, TensorType, Value, limits, ops
 from snugnet.ir.inference import output_shapes
+from snugnet.ir.operands import check_operands
 from snugnet.ir.validation import check_tensor
 
 _Inputs = Sequence[Value | None]
@@ -49,7 +50,8 @@ class GraphReader:
         self._context, self._proto, self._opsets, self._outer, self._depth = context, proto, opsets, outer, depth
         self._nodes = list(proto.node)
         self._reads = [protos.names_read(node) for node in self._nodes]
-        self._record = GraphRecord(proto, set(protos.output_names(proto)).union(*self._reads), context.payloads)
+        self._read_by_nodes = set[str]().union(*self._reads)
+        self._record = GraphRecord(proto, self._read_by_nodes.union(protos.output_names(proto)), context.payloads)
         self._graph = Graph(protos.text(proto.name), self._record)
         self._labeller = Labeller(self._graph, protos.defined_names(proto) | self._record.read)
         self._values: dict[str, Value] = {}
@@ -100,6 +102,8 @@ class GraphReader:
             self._define_constant(name, array)
 
     def _define(self, name: str, type: TensorType) -> Value:
+        if not name:
+            raise ModelError("the model has a tensor without a name")
         if protos.text(name) in self._values:
             raise ModelError(f"tensor {name!r} is defined twice")
         self._record.tensors[name] = record = TensorRecord(name, type)
@@ -152,6 +156,8 @@ class GraphReader:
             self._check_operands(node)
             op = decoders.decode(decoder, node)
             shapes = output_shapes(op)
+            if self._depth and not decoder.quantised:
+                check_operands(_unquantised_copy(op, node, shapes))
         except NotYet:
             if decoder.quantised or any(name in self._record.read for name in self._optional_outputs(node.proto)):
                 raise
@@ -166,9 +172,8 @@ class GraphReader:
         for name in node.proto.output[len(shapes) :]:
             if name in self._record.read:
                 raise NotModelled(f"snugnet does not model its output {name!r}")
-        quant = self._label_inputs(op, decoder, node.slots, node.quants) or node.output_quant
-        dtype = op.input.dtype if node.output_dtype is None else node.output_dtype
-        self._add(op, record, [TensorType(dtype, shape, quant) for shape in shapes])
+        quant = self._label_inputs(op, decoder, node.slots, node.quants) or node.result_quant
+        self._add(op, record, [TensorType(node.result_dtype, shape, quant) for shape in shapes])
         settings = {
             position: value.source
             for position, value in enumerate(node.inputs)
@@ -232,10 +237,10 @@ class GraphReader:
             bind=partial(decoders.bind, record),
         )
         types = schemas.inferred_types(proto, node.inputs, self._opsets)
-        rank = node.input().type.rank if proto.op_type in _KEEP_RANK else None
+        rank: Dim = node.input().type.rank if proto.op_type in _KEEP_RANK else None
         if proto.op_type == "Reshape" and node.has(1):
             rank = (node.input(1).shape or (None,))[0]
-        dtype = node.input().dtype if node.output_dtype is None else node.output_dtype
+        dtype = node.result_dtype
         quant = self._label_inputs(op, decoder, slots, {})
         kept = types[: len(types) - len(self._optional_outputs(proto))]
         self._add(op, record, [TensorType(dtype, schemas.with_rank(each, rank).shape, quant) for each in kept])
@@ -259,6 +264,7 @@ class GraphReader:
 
     def _add(self, op: Op, record: NodeRecord, types: Sequence[TensorType]) -> None:
         opaque = isinstance(op, ops.Opaque)
+        # Declared sizes go stale when a model's input is resized, so they count only where nothing else tells.
         trust_sizes = opaque and all(value.type.is_static for value in op.inputs)
         for name, inferred in zip(record.proto.output, types, strict=False):
             if name:
@@ -274,9 +280,17 @@ class GraphReader:
         declared = tensors.type_of(self._declared[name])
         if not self._context.use_declared_shapes:
             declared = declared.with_shape(None)
-        result = schemas.completed(inferred, declared, trust_sizes)
+        # Exporters give unequal sizes the same name, so a declared name is taken only where nothing builds on it.
+        is_end = self._depth == 0 and name not in self._read_by_nodes
+        result = schemas.completed(inferred, declared, numbers=trust_sizes, symbols=is_end)
         self._context.declared_shapes_mattered |= result.shape != inferred.shape
         return result
+
+
+def _unquantised_copy(op: Op, node: Node, shapes: Sequence[Shape | None]) -> Op:
+    """The operator with outputs, in no graph, for a trial."""
+    inputs = [Value(value.name, replace(value.type, quant=None), value.data) for value in op.inputs]
+    return op.clone(inputs, outputs=[Value("", TensorType(node.result_dtype, shape)) for shape in shapes])
 
 
 def _may_hold(declared: TensorType, array: Array) -> bool:

@@ -13,6 +13,7 @@ from snugnet.formats.onnx import protos
 from snugnet.formats.onnx.encoders import Draft, Refusal, encode
 from snugnet.formats.onnx.payloads import LARGE, Payload, Payloads
 from snugnet.formats.onnx.records import RELABEL, GraphRecord, NodeRecord, refines
+from snugnet.formats.onnx.schemas import signature_of
 from snugnet.formats.onnx.scope import Names, Scope
 from snugnet.formats.onnx.tensors import PLAIN_DTYPES, type_proto
 from snugnet.ir import Array, Graph, Op, Value, ops
@@ -110,13 +111,17 @@ class GraphWriter:
         self._origins += [-1 if record is None else record.position] * len(nodes)
         scope.position = len(self._nodes)
 
-    def _has_same_opset(self, record: NodeRecord) -> bool:
+    def _means_the_same(self, record: NodeRecord) -> bool:
+        """Whether the opset that is being written defines the node as the one that it was read from did."""
         domain = protos.domain_of(record.proto.domain)
-        return self._opsets.get(domain) == record.opsets.get(domain)
+        if self._opsets.get(domain) == record.opsets.get(domain):
+            return True
+        then, now = (signature_of(record.proto, opsets) for opsets in (record.opsets, self._opsets))
+        return then is not None and now is not None and then.schema.since_version == now.schema.since_version
 
     def _is_unchanged(self, op: Op, record: NodeRecord) -> bool:
         reading = record.reading
-        if reading is None or not self._has_same_opset(record) or not reading.describes(op):
+        if reading is None or not self._means_the_same(record) or not reading.describes(op):
             return False
         return all(map(self._scope.can_read, reading.settings.values()))
 
@@ -129,8 +134,8 @@ class GraphWriter:
 
     def _foreign_node(self, op: ops.Opaque | ops.Deferred) -> NodeProto:
         record = foreign_record(op)
-        if not self._has_same_opset(record):
-            raise Refusal("it was read from a model of another opset")
+        if not self._means_the_same(record):
+            raise Refusal("it was read from another opset, which defines it differently")
         slots = [position for position, name in enumerate(record.proto.input) if name]
         node = self._rewired(op, record, slots)
         outer = zip(record.captures, op.inputs[len(slots) :], strict=True)

@@ -6,7 +6,7 @@ import heapq
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 
 from snugnet.errors import ModelError
 
@@ -50,16 +50,23 @@ def bodies(model: ModelProto) -> list[Body]:
     return found
 
 
+def _attributes(body: Body) -> Iterator[AttributeProto]:
+    return (attribute for node in body.node for attribute in node.attribute)
+
+
+def sparse_tensors(model: ModelProto) -> Iterator[SparseTensorProto]:
+    for body in bodies(model):
+        yield from body.sparse_initializer if isinstance(body, GraphProto) else ()
+        for attribute in _attributes(body):
+            yield from [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
+
+
 def tensors(model: ModelProto) -> Iterator[TensorProto]:
     for body in bodies(model):
-        sparse = []
-        if isinstance(body, GraphProto):
-            yield from body.initializer
-            sparse += body.sparse_initializer
-        for attribute in (attribute for node in body.node for attribute in node.attribute):
+        yield from body.initializer if isinstance(body, GraphProto) else ()
+        for attribute in _attributes(body):
             yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-            sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
-        yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
+    yield from (part for sparse in sparse_tensors(model) for part in (sparse.values, sparse.indices))
 
 
 def input_names(body: Body) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -53,6 +54,9 @@ def _check_outline(proto: ModelProto) -> None:
         raise UnsupportedError(f"the model uses ONNX opset {version}; snugnet reads opset {OLDEST_OPSET} and later")
     if (count := sum(len(body.node) for body in protos.bodies(proto))) > limits.MAX_OPERATORS:
         raise ModelError(f"the model has {count:,} operators; the limit is {limits.MAX_OPERATORS:,}")
+    cells = sum(abs(math.prod(sparse.dims[: limits.MAX_RANK])) for sparse in protos.sparse_tensors(proto))
+    if cells > limits.MAX_UNPACKED_CELLS:
+        raise ModelError(f"the model's sparse tensors have {cells:,} cells; the limit is {limits.MAX_UNPACKED_CELLS:,}")
 
 
 class _ModelReader:

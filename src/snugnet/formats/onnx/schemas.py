@@ -68,8 +68,9 @@ def inferred_types(node: NodeProto, inputs: Sequence[Value | None], opsets: Mapp
 
 def with_rank(type: TensorType, rank: Dim) -> TensorType:
     """The type with this many open sizes, if it had no rank."""
-    fits = type.shape is None and isinstance(rank, int) and 0 <= rank <= limits.MAX_RANK
-    return type.with_shape((None,) * rank) if fits and isinstance(rank, int) else type
+    if type.shape is None and isinstance(rank, int) and 0 <= rank <= limits.MAX_RANK:
+        return type.with_shape((None,) * rank)
+    return type
 
 
 def common_type(types: Sequence[TensorType]) -> TensorType:
@@ -84,15 +85,15 @@ def _common_to_both(first: TensorType, second: TensorType) -> TensorType:
     return TensorType(dtype, tuple(a if a == b else None for a, b in zip(first.shape, second.shape, strict=True)))
 
 
-def completed(inferred: TensorType, declared: TensorType, trust_sizes: bool) -> TensorType:
+def completed(inferred: TensorType, declared: TensorType, *, numbers: bool, symbols: bool) -> TensorType:
     """What was inferred, with its gaps filled from a declaration that does not contradict it.
 
-    Declared sizes go stale when a model's input is resized, so numbers are taken only with `trust_sizes`.
+    `numbers` and `symbols` say which of the declared sizes to believe.
     """
     dtype = declared.dtype if inferred.dtype == OBJECT else inferred.dtype
     shape = with_rank(inferred, declared.rank).shape
     if shape is not None and declared.shape is not None and len(shape) == len(declared.shape):
         pairs = list(zip(shape, declared.shape, strict=True))
         if not any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs):
-            shape = tuple(b if a is None and (trust_sizes or not isinstance(b, int)) else a for a, b in pairs)
+            shape = tuple(b if a is None and (numbers if isinstance(b, int) else symbols) else a for a, b in pairs)
     return TensorType(dtype, shape, inferred.quant)

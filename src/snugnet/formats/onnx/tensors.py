@@ -12,7 +12,7 @@ from onnx import AttributeProto, SparseTensorProto, TensorProto, TensorShapeProt
 from snugnet.errors import ModelError
 from snugnet.formats.onnx import protos
 from snugnet.formats.onnx.payloads import Payloads
-from snugnet.ir import Array, Dim, DType, TensorType, Value, limits
+from snugnet.ir import Array, Dim, DType, TensorType, Value
 from snugnet.ir.validation import check_tensor
 
 OBJECT = np.dtype(object)
@@ -79,8 +79,6 @@ def dense_array_of(sparse: SparseTensorProto, name: str, payloads: Payloads) -> 
     values, indices = array_of(sparse.values, name, payloads), array_of(sparse.indices, name, payloads)
     shape = tuple(sparse.dims)
     check_tensor(Value(name, TensorType(values.dtype, shape)))
-    if math.prod(shape) > limits.MAX_UNPACKED_CELLS:
-        raise ModelError(f"the sparse tensor {name!r} is beyond the limit of {limits.MAX_UNPACKED_CELLS:,} cells")
     dense = np.zeros(math.prod(shape), values.dtype)
     try:
         cells = np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices

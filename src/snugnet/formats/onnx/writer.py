@@ -64,7 +64,8 @@ def _assemble(model: Model) -> tuple[ModelProto, Payloads]:
     graphs = [graph.source for graph in model.graphs() if isinstance(graph.source, GraphRecord)]
     names = Names(name for graph in graphs for name in protos.defined_names(graph.proto))
     context = Context(names, proto.ir_version, external=bool(record and record.data_files))
-    for payloads in {id(each.payloads): each.payloads for each in (*graphs, *kept_nodes)}.values():
+    stores = [graph.payloads for graph in graphs] + [node.payloads for node in kept_nodes]
+    for payloads in {id(store): store for store in stores}.values():
         context.payloads.update(payloads)
 
     opsets = {"": MODERN_OPSET} | protos.opsets_of(proto)

@@ -24,6 +24,9 @@ def decode(decoder: Decoder, node: Node) -> Op:
     op = decoder.decode(node)
     if node.unread:
         raise NotModelled(f"snugnet does not model its attribute {next(iter(node.unread))!r}")
+    if isinstance(op, ops.Windowed):
+        # Inference looks at the window only once every input has a rank.
+        op.check_window(op.input.shape or (None,) * (len(op.strides) + 2))
     op.name, op.rounding = node.proto.name, ops.Rounding.FLOAT
     return op
 

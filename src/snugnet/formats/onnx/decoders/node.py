@@ -33,8 +33,8 @@ class Node:
         self.unread = {attribute.name: attribute for attribute in proto.attribute}
         self.slots: list[int] = []
         self.quants: dict[int, Quant] = {}
-        self.output_dtype: DType | None = None
-        self.output_quant: Quant | None = None
+        self._dtype: DType | None = None
+        self.result_quant: Quant | None = None
 
     def fail(self, problem: str) -> NoReturn:
         raise ModelError(f"{protos.label(self.proto)}: {problem}")
@@ -58,8 +58,12 @@ class Node:
         return self.operands(position)[0]
 
     def gives(self, dtype: DTypeLike, quant: Quant | None = None) -> None:
-        """State the outputs' type, where it is not the first operand's."""
-        self.output_dtype, self.output_quant = np.dtype(dtype), quant
+        """State the outputs' type, where it is not the first input's."""
+        self._dtype, self.result_quant = np.dtype(dtype), quant
+
+    @property
+    def result_dtype(self) -> DType:
+        return self.input().dtype if self._dtype is None else self._dtype
 
     def shape(self, position: int = 0) -> Shape:
         value = self.input(position)

@@ -20,7 +20,7 @@ _MOST_CHANNELS = 1 << 20
 
 def _parameter(node: Node, position: int) -> Array:
     """A scale or a zero point. PyTorch's exporter often wraps these in Identity, Cast or ConstantOfShape."""
-    value, dtypes = node.input(position), []
+    value, dtypes = node.input(position), list[DType]()
     while isinstance(value.producer, ops.Identity | ops.Cast) and len(dtypes) < 4:
         dtypes.append(value.dtype)
         value = value.producer.input

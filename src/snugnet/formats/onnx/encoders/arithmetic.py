@@ -38,7 +38,8 @@ def _unary(op: ops.Unary, out: Emitter) -> None:
     x, y = op.input, op.output
     match op.function:
         case "clip" | "relu6" | "relu_0_to_1" | "relu_n1_to_1":
-            clamp(out, x, *_CLAMPS.get(op.function, (op.alpha, op.beta)), y)
+            low, high = _CLAMPS.get(op.function, (op.alpha, op.beta))
+            clamp(out, x, low, high, y)
         case "gelu" | "gelu_tanh":
             out.add("Gelu", x, to=y, approximate="tanh" if op.function == "gelu_tanh" else None)
         case "hard_swish" if not out.supports("HardSwish", x.dtype):

@@ -86,7 +86,8 @@ class Emitter:
     ) -> Value:
         """Add a node with a list of integers that is an attribute before opset `since`, and an input from then on."""
         if self.opset < since:
-            return self.add(op_type, value, **others, **{name: entries})
+            others[name] = entries
+            return self.add(op_type, value, **others)
         return self.add(op_type, value, None if entries is None else indices(entries), **others)
 
     def _check(self, draft: Draft) -> None:

@@ -63,7 +63,8 @@ def _conv_transpose(op: ops.ConvTranspose, out: Emitter) -> None:
 
 
 def pool_attributes(op: ops.Pool) -> dict[str, Any]:
-    attributes = _window(op) | {"ceil_mode": flag(op.ceil_mode and not isinstance(op.padding, ops.Same))}
+    attributes = _window(op)
+    attributes["ceil_mode"] = flag(op.ceil_mode and not isinstance(op.padding, ops.Same))
     pads = attributes.get("pads")
     if pads and any(cells >= taps for cells, taps in zip(pads, op.window * 2, strict=True)):
         raise Refusal("ONNX needs a pool's pads to be smaller than its window")
