@@ -132,6 +132,9 @@ class Isa:
                         start = (count & -(2 << bit)) * value.type.element.size
                         (address + start).store((slot + start).load(value.type.times(1 << bit)))
 
+    def settle(self, values: Sequence[Expr]) -> None:
+        """Have these vectors computed here. Left alone, LLVM reorders long unrolled code until it spills."""
+
     def prefetch(self, address: Expr) -> None:
         """Start bringing a line nearer. The address need not be valid."""
         flags = [address.function.constant(I32, flag) for flag in (0, 2, 1)]

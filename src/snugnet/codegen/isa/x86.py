@@ -94,6 +94,13 @@ class X86(Isa):
         bits = function.call("llvm.x86.bmi.bzhi.64", U64, function.constant(U64, -1), function.index(count).min(64))
         function.run(f"llvm.masked.store.{value.type.suffix}.p0", value, address, bits.view(BOOL))
 
+    def settle(self, values: Sequence[Expr]) -> None:
+        vectors = [value for value in values if value.type.size == 4 * self.lanes]
+        if len(vectors) == len(values):
+            constraints = ",".join("v" * len(vectors))
+            operands = ", ".join(map(str, vectors))
+            values[0].function.statement(f'call void asm sideeffect "", "{constraints}"({operands})')
+
     def pause(self, anchor: Expr) -> None:
         anchor.function.run("llvm.x86.sse2.pause")
 

@@ -208,6 +208,7 @@ class Depthwise(Kernel):
                     for user, sums in enumerate(users):
                         weight = (weights + (user * _VECTORS + vector) * stored.size).load(stored).to(dot.weight)
                         sums[vector].set(k.isa.accumulate(dot, sums[vector].get(), activations, weight))
+                    k.isa.settle([sums[vector].get() for sums in users])
             weights = weights + len(users) * _VECTORS * stored.size
 
 

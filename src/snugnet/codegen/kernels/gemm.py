@@ -197,6 +197,7 @@ class Gemm(NamedTuple):
                 activations = k.isa.broadcast(dot, address + offset)
                 for total, weight in zip(row, weights, strict=True):
                     total.set(k.isa.accumulate(dot, total.get(), activations, weight))
+                k.isa.settle([total.get() for total in row])
 
         def run(offset: Expr) -> None:
             _nested(k, [self.run_steps], [group_bytes], offset, step, self.run_steps <= _UNROLLED_STEPS * 2 // 3)
