@@ -65,7 +65,7 @@ def geometric_mean(by_model: dict[str, Benchmark]) -> float:
 
 def machine(results: Results) -> str:
     first = next(iter(results[THREADS[0], ARITHMETICS[0]].values()))
-    return f"{first.cpu} ({first.isa})"
+    return f"{first.cpu} with {first.isa}"
 
 
 def markdown(results: Results, command: str) -> str:
@@ -75,7 +75,7 @@ def markdown(results: Results, command: str) -> str:
     lines = [
         "# Speed",
         "",
-        f"Measured on {machine(results)} against {versions}, with:",
+        f"Measured on {machine(results)}, against {versions}, by:",
         "",
         f"    {command}",
         "",

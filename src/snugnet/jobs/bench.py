@@ -19,6 +19,7 @@ from snugnet.progress import track
 from snugnet.runtime import LayerTime, Session
 
 _ROUNDS = 5
+_SLOW_SECONDS = 0.3
 # Long enough for the last runtime's worker threads to stop spinning.
 _SETTLING_SECONDS = 0.06
 
@@ -130,7 +131,8 @@ def _median_seconds(run: Runner, inputs: Sequence[Array], seconds: float) -> flo
     clock = time.perf_counter
     times: list[float] = []
     deadline = clock() + seconds
-    while not times or clock() < deadline:
+    # The first run of a turn finds the caches cold. Three outvote it, and in a very slow model it does not matter.
+    while clock() < deadline or (len(times) < 3 and sum(times) < _SLOW_SECONDS):
         start = clock()
         run(inputs)
         times.append(clock() - start)

@@ -49,7 +49,7 @@ def show_latency(result: Benchmark) -> None:
         ("work", f"{result.macs / 1e6:,.2f} MMAC at {result.macs / result.seconds / 1e9:.1f} GMAC/s"),
         ("input", ", ".join("×".join(map(str, shape)) or "scalar" for shape in result.input_shapes)),
         ("arena", f"{result.arena_bytes / 1024:,.1f} KiB"),
-        ("CPU", f"{result.cpu} ({result.isa})"),
+        ("CPU", f"{result.cpu}, {result.isa}"),
         ("fallbacks", _fallbacks(result.fallbacks)),
     ]
     for name, text in rows:
