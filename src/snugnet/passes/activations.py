@@ -29,8 +29,8 @@ def recognise_activation(op: Binary, edit: Editor) -> Outcome:
                 return becomes(source, function="silu")
             if maker.function == "hard_sigmoid" and np.allclose((maker.alpha, maker.beta), (1 / 6, 0.5), 1e-6, 0):
                 return becomes(source, function="hard_swish")
-    if source := _under_gelu(op):
-        return becomes(source, function="gelu")
+    if gated := _under_gelu(op):
+        return becomes(gated, function="gelu")
     sixfold = _operand_beside(op, "div", 6) or _operand_beside(op, "mul", 1 / 6)
     if sixfold is None:
         return None

@@ -37,11 +37,11 @@ Outcome = Applied | Declined | None
 @dataclass(frozen=True)
 class Rule(Generic[O]):
     name: str
-    kinds: tuple[type[O], ...]
+    kinds: tuple[type[Op], ...]
     apply: Callable[[O, Editor], Outcome]
 
 
-def rule(*kinds: type[O]) -> Callable[[Callable[[O, Editor], Outcome]], Rule[O]]:
+def rule(*kinds: type[Op]) -> Callable[[Callable[[O, Editor], Outcome]], Rule[O]]:
     """Make a rule of a function, to be tried on operators of these classes."""
     return lambda function: Rule(function.__name__, kinds, function)
 

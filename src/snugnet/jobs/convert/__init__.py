@@ -12,7 +12,7 @@ from snugnet.jobs.arguments import preference, require_model
 from snugnet.jobs.calibration import Settings, calibrate
 from snugnet.jobs.convert.check import measure
 from snugnet.jobs.convert.sizes import InputShapes, fix_sizes
-from snugnet.jobs.convert.stages import run_stages
+from snugnet.jobs.convert.stages import refuse_opaque, run_stages
 from snugnet.jobs.convert.summary import ConversionSummary, Converted, End
 from snugnet.jobs.data import Normalisation, PerChannel, Source
 from snugnet.jobs.optimize import optimize
@@ -61,6 +61,8 @@ def convert(
     fitting = Fitting(find_target(target), preference(prefer) == "memory", tune, align_channels, require_npu)
     fitting.check_format(Model(Graph(), wanted))
     source = model.format
+    if wanted != source:
+        refuse_opaque(model.graph)
     if input_shape is not None or wanted != source:
         model = model.copy()
         model.graph.freeze_defaults()

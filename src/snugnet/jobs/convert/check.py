@@ -14,7 +14,7 @@ import numpy as np
 
 from snugnet.errors import VerificationError
 from snugnet.ir import Array, Graph, Op, Value
-from snugnet.ir.ops import Resize, Rounding
+from snugnet.ir.ops import Resize, Rounding, Softmax, Unary
 from snugnet.jobs.convert.stages import Stages
 from snugnet.jobs.verify.lockstep import Store, interleave
 from snugnet.jobs.verify.trials import Trial
@@ -56,8 +56,9 @@ class Approximation:
 class Measurement:
     tensors: int
     """How many were compared."""
-    steps: int
-    """The most by which a quantised operator's result differs, on the same inputs, approximations aside."""
+    steps: int | None
+    """The most by which a quantised operator's result differs on the same inputs, approximations aside, or None for
+    a model without any."""
     approximations: tuple[Approximation, ...]
     outputs: tuple[OutputGap, ...]
 
@@ -78,9 +79,9 @@ def measure(stages: Stages) -> Measurement | None:
     expected = _turned(stages.original.outputs, expected, stages.orders)
     ends = zip(stages.turned.outputs, expected, evaluate(result, turned_inputs), strict=True)
     first, _, last = (comparison for comparison, _ in comparisons)
-    return Measurement(
-        last.compared, max(first.steps, last.steps), tuple(last.approximations), tuple(_gap(*end) for end in ends)
-    )
+    is_quantised = any(is_quantized(value) for op in stages.fused for value in op.outputs)
+    steps = max(first.steps, last.steps) if is_quantised else None
+    return Measurement(last.compared, steps, tuple(last.approximations), tuple(_gap(*end) for end in ends))
 
 
 def _turned(values: Sequence[Value], arrays: Sequence[Array], orders: dict[str, Order]) -> list[Array]:
@@ -113,8 +114,8 @@ def _tflite_excuse(op: Op) -> str | None:
 
 
 def _onnx_excuse(op: Op) -> str | None:
-    if op.rounding is Rounding.INTEGER and op.output.dtype == np.int16:
-        return "TFLite's 16-bit kernels keep too few bits to round as ONNX does"
+    if op.rounding is Rounding.INTEGER and op.output.dtype == np.int16 and isinstance(op, Unary | Softmax):
+        return "TFLite interpolates a 16-bit function from a table"
     return _resize_excuse(op)
 
 

@@ -32,12 +32,19 @@ class Stages:
     """Why operators of a quantised model stay in float."""
 
 
+def refuse_opaque(graph: Graph) -> None:
+    """An operator that snugnet does not model has a meaning only in its own format."""
+    for op in graph:
+        if isinstance(op, ops.Opaque):
+            raise UnsupportedError(f"cannot convert {op.label}: {op.reason}")
+
+
 def run_stages(original: Graph, format: Format, turn_interface: bool) -> Stages:
     fused = original.copy()
     float_reasons = collapse_qdq(fused).reasons()
     apply_rules(fused, [*CONSTANT_RULES, *PAD_RULES, *FUSION_RULES])
     for op in fused:
-        if reason := _foreign_reason(op):
+        if reason := _obstacle(op, fused):
             raise UnsupportedError(f"cannot convert {op.label}: {reason}")
 
     turned, orders = fused.copy(), {}
@@ -59,12 +66,11 @@ def run_stages(original: Graph, format: Format, turn_interface: bool) -> Stages:
     return Stages(original, fused, turned, formats.load(formats.to_bytes(lowered)), orders, float_reasons)
 
 
-def _foreign_reason(op: ops.Op) -> str | None:
-    if isinstance(op, ops.Deferred):
-        return "its attributes are known only at run time"
-    if isinstance(op, ops.Opaque):
-        return op.reason
-    return reference.refusal(op)
+def _obstacle(op: ops.Op, graph: Graph) -> str | None:
+    if not isinstance(op, ops.Deferred):
+        return reference.refusal(op)
+    is_open = not all(value.type.is_static for value in graph.inputs)
+    return "its attributes are known only at run time" + "; fix the input's sizes with --input-shape" * is_open
 
 
 def _forget_sources(graph: Graph) -> None:

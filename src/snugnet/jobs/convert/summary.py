@@ -77,10 +77,11 @@ class ConversionSummary:
                 yield f"Not checked: the conversion, as the model has more than {MOST_MACS // 10**9} GMAC."
             return
         checked = f"Verified on random inputs, at {counted(found.tensors, 'tensor')}:"
-        if found.steps:
-            yield f"{checked} the formats round differently, by up to {counted(found.steps, 'step')} in one operator."
+        if found.steps is None:
+            yield f"{checked} floats within {FLOAT_TOLERANCE:g}."
         else:
-            yield f"{checked} integers equal, floats within {FLOAT_TOLERANCE:g}."
+            amount = f"by up to {counted(found.steps, 'step')} in one operator" if found.steps else "but not on these"
+            yield f"{checked} the formats round differently, {amount}."
         for reason, count in Counter(each.reason for each in found.approximations).items():
             worst = max((each for each in found.approximations if each.reason == reason), key=lambda each: each.steps)
             others = f" and {count - 1:,} more" if count > 1 else ""

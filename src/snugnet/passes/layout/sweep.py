@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 from snugnet.ir import Graph, Op, Value
-from snugnet.ir.ops import Spatial, Transpose
+from snugnet.ir.ops import Softmax, Spatial, Transpose
 from snugnet.passes.constants import drop_identity
-from snugnet.passes.engine import Applied, Editor, Outcome, apply_rules, rule
+from snugnet.passes.engine import Applied, Editor, Outcome, Rule, apply_rules, rule
 from snugnet.passes.fusion import matmul_as_fully_connected
 from snugnet.passes.layout.carry import (
     carry,
@@ -52,7 +53,7 @@ def _turn(graph: Graph, channels_last: bool, interface: bool) -> dict[str, Order
     turned = _turn_interface(graph) if interface else {}
     if wrong:
         _sweep(graph, channels_last)
-    tidy = [drop_identity, matmul_as_fully_connected, *LAYOUT_RULES]
+    tidy: list[Rule[Any]] = [drop_identity, matmul_as_fully_connected, *LAYOUT_RULES]
     apply_rules(graph, [*tidy, transpose_fewer_bytes])
     apply_rules(graph, [*tidy, transpose_as_view])
     return turned
@@ -142,7 +143,7 @@ def _channels_first_tensors(graph: Graph) -> set[Value]:
             if op is None or op in seen or not op.outputs or value not in (*operands(op), *op.outputs):
                 continue
             is_whole = any(operand.type.rank == rank for operand in operands(op))
-            if is_whole and follows(op, inverse(_to_last(rank))):
+            if is_whole and (isinstance(op, Softmax) or follows(op, inverse(_to_last(rank)))):
                 seen.add(op)
                 pending += [other for other in (*operands(op), *op.outputs) if other.type.rank == rank]
     return found

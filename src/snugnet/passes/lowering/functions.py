@@ -18,6 +18,9 @@ from snugnet.reference.quantization import dequantize, is_quantized
 
 PROBABILITY = Quant.of(1 / 256, -128)
 """The int8 output of TFLite's sigmoid and softmax."""
+_ERF_TERMS = (1.12837518, 0.102803524, -2.63798516e-4, -5.63140667e-4, 6.83811943e-5, -2.85683983e-6)
+"""Of x, x³ and so on, in a polynomial whose tanh is within 1e-6 of erf up to `_ERF_REACH`, where erf is 1."""
+_ERF_REACH = 4
 
 
 def _hard_sigmoid(make: Builder, op: Unary) -> Value:
@@ -30,6 +33,15 @@ def _elu(make: Builder, op: Unary) -> Value:
     return make.binary("add", make.unary("relu", op.input), make.binary("mul", negative, op.alpha))
 
 
+def _erf(make: Builder, op: Unary) -> Value:
+    held = make.binary("minimum", make.binary("maximum", op.input, -_ERF_REACH), _ERF_REACH)
+    square = make.binary("mul", held, held)
+    total = make.binary("mul", square, _ERF_TERMS[-1])
+    for term in _ERF_TERMS[-2:0:-1]:
+        total = make.binary("mul", make.binary("add", total, term), square)
+    return make.unary("tanh", make.binary("mul", make.binary("add", total, _ERF_TERMS[0]), held))
+
+
 def _softplus(make: Builder, op: Unary) -> Value:
     """In the form that cannot overflow."""
     small = make.unary("exp", make.unary("neg", make.unary("abs", op.input)))
@@ -38,6 +50,7 @@ def _softplus(make: Builder, op: Unary) -> Value:
 
 _SPELLINGS: dict[str, Callable[[Builder, Unary], Value]] = {
     "elu": _elu,
+    "erf": _erf,
     "hard_sigmoid": _hard_sigmoid,
     "reciprocal": lambda make, op: make.binary("div", make.constant(1, op.input), op.input),
     "silu": lambda make, op: make.binary("mul", op.input, make.unary("sigmoid", op.input)),

@@ -13,6 +13,7 @@ from snugnet.ir import Array, Quant
 from snugnet.ir.ops import BatchToSpace, Conv, DepthToSpace, Pad, Resize, SpaceToBatch, WeightLayout
 from snugnet.passes.engine import Applied, Editor, Outcome, rule
 from snugnet.passes.lowering.builder import WHOLE, Builder
+from snugnet.passes.lowering.functions import compute_in_float
 from snugnet.passes.operands import weights_in_layout
 from snugnet.reference.resize import float_taps, nearest_sources
 
@@ -20,7 +21,7 @@ _PLACE_TOLERANCE = 1e-4
 
 
 def respell_resize(op: Resize, spellings: Iterable[dict[str, Any]], edit: Editor) -> Applied | None:
-    """Give `op` the first of these sets of attributes that reads the same cells. Failing that, nearest is a gather."""
+    """Give `op` the first of these sets of attributes that reads the same cells. Failing that, gather them."""
     if not (op.input.type.is_static and op.output.type.is_static):
         return None
     wanted = _places(op, op)
@@ -29,11 +30,16 @@ def respell_resize(op: Resize, spellings: Iterable[dict[str, Any]], edit: Editor
         pairs = zip(_places(candidate, op), wanted, strict=True)
         if all(np.allclose(ours, theirs, rtol=0, atol=_PLACE_TOLERANCE) for ours, theirs in pairs):
             return edit.replace(op, candidate)
-    if op.mode != "nearest":
-        return None
-    make, result = Builder(op, edit), op.input
-    for axis, cells in zip(op.split(range(len(op.input.sizes)))[1], wanted, strict=True):
-        result = make.take(result, cells, axis)
+    if op.mode == "linear" and op.input.quant is not None:
+        return compute_in_float(op, edit)
+    make, result, rank = Builder(op, edit), op.input, len(op.input.sizes)
+    for axis, places in zip(op.split(range(rank))[1], wanted, strict=True):
+        low = make.take(result, np.floor(places), axis)
+        if op.mode == "linear":
+            rise = make.binary("sub", make.take(result, np.ceil(places), axis), low)
+            shares = make.constant((places % 1).reshape(-1, *(1,) * (rank - 1 - axis)), low)
+            low = make.binary("add", low, make.binary("mul", rise, shares))
+        result = low
     return make.finish(result)
 
 
@@ -58,9 +64,9 @@ def pad_by_selection(op: Pad, edit: Editor) -> Applied | None:
         return edit.update(op, input=result, widths=widths) if any(map(any, widths)) else make.finish(result)
     if op.mode == "constant":
         return None
-    for axis, (size, widths) in enumerate(zip(op.input.sizes, op.widths, strict=True)):
-        if any(widths):
-            result = make.take(result, np.pad(np.arange(size), widths, op.mode), axis)
+    for axis, (size, pair) in enumerate(zip(op.input.sizes, op.widths, strict=True)):
+        if any(pair):
+            result = make.take(result, np.pad(np.arange(size), pair, op.mode), axis)
     return edit.update(op, mode="constant") if result is op.input else make.finish(result)
 
 

@@ -20,9 +20,12 @@ from snugnet.ir.ops import (
     Rounding,
     WeightLayout,
 )
+from snugnet.passes.clamps import has_one_scale
 from snugnet.passes.engine import Editor, Outcome, Rule, apply_rules, rule
+from snugnet.passes.legalise.scales import finite_scales
 from snugnet.passes.lowering import movement
 from snugnet.passes.lowering.builder import Builder
+from snugnet.passes.lowering.windows import densify_transposed_conv
 from snugnet.passes.operands import Layer, stored_constant, weights_in_layout
 from snugnet.reference.quantization import is_quantized
 
@@ -45,6 +48,10 @@ def lower_to_onnx(graph: Graph) -> None:
 @rule(Convolution)
 def arrange_weights(op: Convolution, edit: Editor) -> Outcome:
     layout = WeightLayout.IOK if isinstance(op, ConvTranspose) else WeightLayout.OIK
+    axis = op.weights.quant and op.weights.quant.axis
+    if isinstance(op, ConvTranspose) and op.groups > 1 and axis is not None and (op.weight_layout, axis) != (layout, 1):
+        # ONNX's groups share one list of scales.
+        return densify_transposed_conv.apply(op, edit)
     if op.weight_layout is layout or stored_constant(op.weights) is None:
         return None
     inputs = [op.input, weights_in_layout(edit, op, layout), *op.inputs[2:]]
@@ -52,25 +59,22 @@ def arrange_weights(op: Convolution, edit: Editor) -> Outcome:
 
 
 @rule(Convolution, FullyConnected)
-def plain_operands(op: Layer, edit: Editor) -> Outcome:
-    """DequantizeLinear takes no int64, and no scale of zero or infinity, which files give to weights that are zero."""
-    weights, bias = op.weights, op.bias
-    if bias is not None and bias.data is not None and bias.dtype == np.int64 and np.abs(bias.data).max() < 2**31:
-        return edit.update(op, inputs=[op.input, weights, edit.constant(bias.name, bias.data.astype(np.int32))])
-    if weights.quant is None or weights.data is None:
+def narrow_bias(op: Layer, edit: Editor) -> Outcome:
+    """DequantizeLinear takes no int64."""
+    bias = op.bias
+    if bias is None or bias.data is None or bias.dtype != np.int64 or np.abs(bias.data).max() >= 2**31:
         return None
-    scales, zero_points = weights.quant.broadcast(weights.data.ndim)
-    void = (scales == 0) | np.isinf(scales)
-    if not void.any() or (np.isinf(scales) & (weights.data != zero_points)).any():
+    return edit.update(op, inputs=[op.input, op.weights, edit.constant(bias.name, bias.data.astype(np.int32))])
+
+
+@rule(Convolution, FullyConnected)
+def void_weights(op: Layer, edit: Editor) -> Outcome:
+    """Weights whose scales are all 0 make every sum 0, and ONNX's scales are positive."""
+    weights = op.weights
+    if weights.quant is None or weights.data is None or any(weights.quant.scales) or not has_one_scale(op.input):
         return None
-    quant = Quant.of(np.where(void, 1, scales), zero_points, weights.quant.axis)
-    inputs = [
-        op.input,
-        edit.constant(weights.name, np.where(void, zero_points, weights.data).astype(weights.dtype), quant),
-    ]
-    if bias is not None:
-        inputs.append(edit.constant(bias.name, np.where(void.reshape(-1), 0, bias.array).astype(bias.dtype)))
-    return edit.update(op, inputs=inputs)
+    quant = Quant.of(min(op.output.q.scale / op.input.q.scale, 1))
+    return edit.update(op, inputs=[op.input, edit.constant(weights.name, np.zeros_like(weights.data), quant)])
 
 
 @rule(Pool, Resize)
@@ -89,7 +93,9 @@ def lower_movement(op: Pad | Resize, edit: Editor) -> Outcome:
 
 
 _RULES: list[Rule[Any]] = [
-    plain_operands,
+    finite_scales,
+    void_weights,
+    narrow_bias,
     arrange_weights,
     keep_stored_values,
     lower_movement,

@@ -167,6 +167,7 @@ _RULES: list[Rule[Any]] = [
     windows.rescaling_average,
     share_scale,
     windows.uneven_average,
+    windows.dilated_maximum,
     movement.blocks_first,
     lower_movement,
     plain_arg_reduce,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -16,6 +17,7 @@ from snugnet.ir.ops import (
     Convolution,
     ConvTranspose,
     Elementwise,
+    MaxPool,
     Pad,
     Pool,
     Reduce,
@@ -26,6 +28,7 @@ from snugnet.ir.ops import (
     WeightLayout,
     Windowed,
 )
+from snugnet.ir.types import value_range
 from snugnet.passes.clamps import split_activation
 from snugnet.passes.engine import Editor, Outcome, rule
 from snugnet.passes.lowering.builder import WHOLE, Builder
@@ -132,6 +135,25 @@ def _edges(op: Pool) -> list[tuple[int, int, int]]:
     return edges
 
 
+@rule(MaxPool)
+def dilated_maximum(op: MaxPool, edit: Editor) -> Outcome:
+    """The maximum of one strided slice for each tap, an axis at a time."""
+    if max(op.dilations) == 1 or max(op.window) == 1 or op.count_pads or not op.input.type.is_static:
+        return None
+    if outcome := split_activation(op, edit):
+        return outcome
+    make, pads = Builder(op, edit), [(before, after + beyond) for before, after, beyond in _edges(op)]
+    result = _padded(make, op.input, pads, value_range(op.input.dtype)[0])
+    for axis, (taps, gap, stride) in enumerate(zip(op.window, op.dilations, op.strides, strict=True), start=1):
+        reach = (op.output.sizes[axis] - 1) * stride + 1
+        parts = [
+            make.slice(result, [(n, n + reach, stride) if each == axis else WHOLE for each in range(len(pads) + 2)])
+            for n in range(0, taps * gap, gap)
+        ]
+        result = functools.reduce(lambda first, second: make.binary("maximum", first, second), parts)
+    return make.finish(result)
+
+
 def _divides_evenly(op: Pool) -> bool:
     """Whether every window averages the same number of cells."""
     return not any(beyond or ((before or after) and not op.count_pads) for before, after, beyond in _edges(op))
@@ -165,7 +187,7 @@ def uneven_average(op: AveragePool, edit: Editor) -> Outcome:
         return None
     make, edges = Builder(op, edit), _edges(op)
     if op.count_pads:
-        padded = _zero_padded(make, op.input, [(before, after) for before, after, _ in edges])
+        padded = _padded(make, op.input, [(before, after) for before, after, _ in edges], op.input.real_zero)
         rest = tuple((0, beyond) for *_, beyond in edges)
         return edit.update(op, input=padded, padding=rest, count_pads=False, ceil_mode=False)
     # Each window is also one of SAME's at stride 1, unless it hangs further over an edge than those do.
@@ -182,8 +204,8 @@ def uneven_average(op: AveragePool, edit: Editor) -> Outcome:
     return split_activation(op, edit) or make.finish(_corrected_average(make, op))
 
 
-def _zero_padded(make: Builder, x: Value, pads: list[tuple[int, int]]) -> Value:
-    return make.emit(Pad([x], widths=(_NO_PADS, *pads, _NO_PADS), fill=x.real_zero)) if any(map(any, pads)) else x
+def _padded(make: Builder, x: Value, pads: list[tuple[int, int]], fill: float) -> Value:
+    return make.emit(Pad([x], widths=(_NO_PADS, *pads, _NO_PADS), fill=fill)) if any(map(any, pads)) else x
 
 
 def _corrected_average(make: Builder, op: AveragePool) -> Value:
@@ -193,6 +215,6 @@ def _corrected_average(make: Builder, op: AveragePool) -> Value:
     for size, count, taps, stride, (before, *_) in zip(*sizes, op.window, op.strides, edges, strict=True):
         starts = np.arange(count) * stride - before
         shares.append(taps / np.maximum(np.minimum(starts + taps, size) - np.maximum(starts, 0), 1))
-    padded = _zero_padded(make, op.input, [(before, after + beyond) for before, after, beyond in edges])
+    padded = _padded(make, op.input, [(before, after + beyond) for before, after, beyond in edges], 0)
     diluted = make.emit(op.clone([padded], padding=(), ceil_mode=False))
     return make.binary("mul", diluted, make.constant(np.outer(*shares)[None, :, :, None], diluted))

@@ -1,0 +1,109 @@
+"""Each operator that TFLite spells differently, from ONNX to TFLite and back, in the outside runtimes."""
+
+import numpy as np
+import pytest
+from support import oracles
+from support.equivalence import kinds
+from support.onnx_networks import network, quantised, samples
+
+import snugnet
+from snugnet.formats import to_bytes
+
+IMAGE, SIGNAL = (1, 4, 9, 10), (1, 4, 20)
+STEM = "a = Conv<pads=[1,1,1,1]>(x, <8,4,3,3>, <8>);"
+
+IMAGE_CASES = {
+    "strided_conv": "b = Relu(a); y = Conv<pads=[1,1,1,1], strides=[2,2]>(b, <6,8,3,3>)",
+    "grouped_conv": "y = Conv<group=2, dilations=[2,1], pads=[2,0,1,3]>(a, <6,4,3,2>, <6>)",
+    "depth_multiplier": 'y = Conv<group=8, auto_pad="SAME_LOWER">(a, <16,1,2,2>)',
+    "batch_norm": "b = Relu(a); v = Abs(<8>); y = BatchNormalization(b, <8>, <8>, <8>, v)",
+    "transposed_conv": "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1]>(a, <8,3,4,4>, <3>)",
+    "cropped_deconv": "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1], output_padding=[1,1]>(a, <8,3,3,3>, <3>)",
+    "grouped_transposed_conv": "y = ConvTranspose<strides=[2,3], group=2, dilations=[2,1]>(a, <8,3,2,2>)",
+    "ceil_max_pool": "y = MaxPool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1>(a)",
+    "padded_max_pool": "y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(a)",
+    "dilated_max_pool": "y = MaxPool<kernel_shape=[2,3], strides=[1,2], dilations=[2,2], pads=[1,1,1,1]>(a)",
+    "counting_average": "y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], count_include_pad=1>(a)",
+    "padded_average": "y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(a)",
+    "ceil_average": "y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1,"
+    " count_include_pad=1>(a)",
+    "lopsided_average": "y = AveragePool<kernel_shape=[3,3], pads=[2,0,0,2]>(a)",
+    "whole_average": "y = AveragePool<kernel_shape=[9,10]>(a)",
+    "classifier": "b = Flatten(a); c = Gemm<transB=1>(b, <5,720>, <5>); y = Softmax(c)",
+    "matmul_classifier": "b = Reshape(a, [1,-1]); c = MatMul(b, <720,5>); y = Add(c, <5>)",
+    "excitation": "b = GlobalAveragePool(a); c = Conv(b, <8,8,1,1>); d = HardSigmoid(c); y = Mul(a, d)",
+    "silu": "b = Sigmoid(a); y = Mul(a, b)",
+    "gelu": "b = Div(a, 1.4142135); c = Erf(b); d = Add(c, 1.); e = Mul(a, d); y = Mul(e, 0.5)",
+    "erf": "b = Mul(a, 3.); y = Erf(b)",
+    "hard_swish": "y = HardSwish(a)",
+    "tanh": "y = Tanh(a)",
+    "clip": "y = Clip(a, -0.5, 0.75)",
+    "leaky_relu": "y = LeakyRelu<alpha=0.1>(a)",
+    "prelu": "y = PRelu(a, <8,1,1>)",
+    "elu": "y = Elu<alpha=0.5>(a)",
+    "softplus": "y = Softplus(a)",
+    "maximum": "b = Conv(x, <8,4,1,1>); y = Max(a, b)",
+    "concat": "b = Sigmoid(a); y = Concat<axis=1>(a, x, b)",
+    "split": "b, c = Split<axis=1>(a, [4,4]); y = Sub(b, c)",
+    "channel_softmax": "y = Softmax<axis=1>(a)",
+    "row_softmax": "y = Softmax<axis=2>(a)",
+    "shuffle": "b = Reshape(a, [1,2,4,9,10]); c = Transpose<perm=[0,2,1,3,4]>(b); y = Reshape(c, [1,8,9,10])",
+    "pixel_shuffle": 'y = DepthToSpace<blocksize=2, mode="CRD">(a)',
+    "late_pixel_shuffle": 'b = Add(a, a); y = DepthToSpace<blocksize=2, mode="CRD">(b)',
+    "nearest": 'y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(a, , [1.,1.,2.,2.])',
+    "odd_nearest": 'y = Resize<nearest_mode="ceil">(a, , [1.,1.,1.5,0.7])',
+    "bilinear": 'y = Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel">(a, , [1.,1.,2.,2.])',
+    "fractional_bilinear": 'y = Resize<mode="linear">(a, , [1.,1.,1.5,1.25])',
+    "edge_pad": 'y = Pad<mode="edge">(a, [0,0,2,0,0,0,1,3])',
+    "reflect_pad": 'y = Pad<mode="reflect">(a, [0,0,2,0,0,0,1,3])',
+    "cropping_pad": "y = Pad(a, [0,0,-2,1,0,0,1,-3], 0.5)",
+    "arg_max": "y = ArgMax<axis=1>(a)",
+}
+SIGNAL_CASES = {
+    "causal": "a = Conv<pads=[4,0], dilations=[2]>(x, <4,4,3>, <4>); b = Add(a, x); c = Sigmoid(b);"
+    "d = MaxPool<kernel_shape=[2], strides=[2]>(c); y = ConvTranspose<strides=[2]>(d, <4,3,2>)",
+    "stretched": 'a = Conv(x, <4,4,3>); y = Resize<mode="linear">(a, , [1.,1.,2.])',
+}
+CASES = {name: (IMAGE, STEM + body) for name, body in IMAGE_CASES.items()}
+CASES |= {name: (SIGNAL, body) for name, body in SIGNAL_CASES.items()}
+BEYOND_MICRO = {"gelu", "arg_max"}
+
+
+def last(array):
+    return np.ascontiguousarray(np.moveaxis(array, 1, -1)) if array.ndim > 2 else array
+
+
+def converted_runs(name, data):
+    """The converted model, the original's output, and the output in each runtime, there and back again."""
+    (x,) = samples(CASES[name][0])
+    (want,) = oracles.onnxruntime(data, optimize=False)([x])
+    result = snugnet.convert(snugnet.load(data))
+    back = snugnet.convert(result.model).model
+    runs = [oracles.litert(to_bytes(result.model)), oracles.onnxruntime(to_bytes(back), optimize=False)]
+    runs += [] if name in BEYOND_MICRO else [oracles.micro(to_bytes(result.model))]
+    return result, last(want), [run([last(x)])[0] for run in runs]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_float(name):
+    result, want, outputs = converted_runs(name, network(*CASES[name]).SerializeToString())
+
+    assert kinds(result.model.graph).count("transpose") == (2 if name == "row_softmax" else 0)
+    for got in outputs:
+        np.testing.assert_allclose(got, want, atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "arg_max"])
+@pytest.mark.parametrize("signed", [False, True], ids=["uint8", "int8_per_channel"])
+def test_quantised(name, signed, tmp_path):
+    shape, body = CASES[name]
+    every_kind = [node.op_type for node in network(shape, body).graph.node]
+    data = quantised(
+        network(shape, body), shape, tmp_path, signed=signed, per_channel=signed, op_types_to_quantize=every_kind
+    )
+    _, want, outputs = converted_runs(name, data)
+
+    step = np.ptp(want) / 255
+    for got in outputs:
+        assert np.abs(got - want).mean() <= step
+        assert np.abs(got - want).max() <= 8 * step
