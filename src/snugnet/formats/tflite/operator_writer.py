@@ -50,8 +50,8 @@ def find_refusal(op: Op) -> str | None:
 def name_of(op: Op) -> str:
     """The operator's name in the schema, or a custom operator's own."""
     if isinstance(op.source, OperatorRecord) and _still_holds(op.source, op):
-        return op.kind if isinstance(op, ops.Opaque) else op.source.name
-    return op.kind if find_refusal(op) else encode(op).name
+        return op.source.name.removeprefix("CUSTOM:")
+    return op.kind if find_refusal(op) else encode(op).name.removeprefix("CUSTOM:")
 
 
 def _write(op: Op) -> Written:

@@ -114,8 +114,6 @@ def _pads(model: Model, target: Target) -> tuple[PadReport, ...]:
 
 
 def _fallbacks(model: Model) -> tuple[tuple[str, ...] | None, list[str]]:
-    if not hasattr(runtime, "fallbacks"):
-        return None, []
     try:
         return tuple(runtime.fallbacks(model)), []
     except UnsupportedError as error:

@@ -53,7 +53,7 @@ def _read_results(folder: Path) -> Compiled:
     with next(folder.glob("*_summary_*.csv")).open(newline="") as stream:
         summary = next(csv.DictReader(stream))
     model = formats.load(next(folder.glob("*_vela.tflite")))
-    types = [formats.type_name(op, model.format) for graph in model.graphs() for op in graph]
-    on_cpu = tuple(name for name in types if name != COMPILED)
+    operators = [op for graph in model.graphs() for op in graph]
+    on_cpu = tuple(formats.type_name(op, model.format) for op in operators if op.kind != COMPILED)
     sram_bytes = round(float(summary["sram_memory_used"]) * 1024)
-    return Compiled(on_cpu, len(types) - len(on_cpu), int(float(summary["cycles_total"])), sram_bytes)
+    return Compiled(on_cpu, len(operators) - len(on_cpu), int(float(summary["cycles_total"])), sram_bytes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from snugnet.ir import Op, Value, ops
 
-COMPILED = "ethos-u"
+COMPILED = "CUSTOM:ethos-u"
 """The custom operator that stands for a subgraph which Vela has compiled."""
 MAX_STRIDE = 3
 """The greatest stride of one NPU operation."""
