@@ -12,7 +12,7 @@ from snugnet.codegen.isa import Machine
 from snugnet.codegen.language import Function
 
 # Vectors are as wide as the generator made them, and no loop may turn into a call to the C library.
-_ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" "no-builtins" }'
+_ATTRIBUTES = 'attributes #0 = { nounwind noinline "min-legal-vector-width"="512" "no-builtins" }'
 
 
 @cache
@@ -29,29 +29,39 @@ def target_machine(machine: Machine) -> Any:
     )
 
 
-def module_text(functions: Sequence[Function]) -> str:
-    declarations = {name: text for function in functions for name, text in function.declarations.items()}
-    for function in functions:
+def module_text(functions: Sequence[Function], private: Sequence[Function] = ()) -> str:
+    """The `private` functions are hidden from the linker."""
+    linkages = dict.fromkeys(functions, "") | dict.fromkeys(private, "internal")
+    declarations = {name: text for function in linkages for name, text in function.declarations.items()}
+    for function in linkages:
         declarations.pop(function.name, None)
-    return "\n".join([*declarations.values(), *(function.definition() for function in functions), _ATTRIBUTES])
+    definitions = [function.definition(linkage) for function, linkage in linkages.items()]
+    return "\n".join([*declarations.values(), *definitions, _ATTRIBUTES])
 
 
-def _optimised(text: str, machine: Machine) -> Any:
+def optimised(text: str, machine: Machine, thorough: bool = False) -> Any:
+    """`thorough` is for code that is compiled once and has constants to fold."""
     target = target_machine(machine)
     module = binding.parse_assembly(text)
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
-    # The generators unroll and vectorise by themselves; LLVM's full pipeline would only cost time.
-    passes = binding.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, binding.create_pass_builder(target, binding.create_pipeline_tuning_options(speed_level=1)))
+    # The generators unroll and vectorise by themselves; for a session LLVM's full pipeline would only cost time.
+    tuning = binding.create_pipeline_tuning_options(speed_level=1)
+    tuning.loop_unrolling = tuning.loop_interleaving = tuning.loop_vectorization = tuning.slp_vectorization = False
+    builder = binding.create_pass_builder(target, tuning)
+    if thorough:
+        passes = builder.getModulePassManager()
+    else:
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+    passes.run(module, builder)
     return module
 
 
 def object_code(text: str, machine: Machine) -> bytes:
-    return bytes(target_machine(machine).emit_object(_optimised(text, machine)))
+    return bytes(target_machine(machine).emit_object(optimised(text, machine)))
 
 
 def assembly(text: str, machine: Machine) -> str:
-    return str(target_machine(machine).emit_assembly(_optimised(text, machine)))
+    return str(target_machine(machine).emit_assembly(optimised(text, machine)))

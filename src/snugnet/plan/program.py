@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from snugnet.codegen.isa import Isa
 from snugnet.ir import Graph, Op, Value, ops
 from snugnet.plan.builder import Builder
@@ -21,7 +23,7 @@ from snugnet.plan.storage import Storage
 class Program:
     """Takes a graph from `prepare`. Without `specialize`, the kernels serve other sizes than the graph's too."""
 
-    def __init__(self, graph: Graph, isa: Isa, specialize: bool = True) -> None:
+    def __init__(self, graph: Graph, isa: Isa, specialize: bool = True, copied: Collection[Op] = ()) -> None:
         is_open = not all(value.type.is_static for value in graph.inputs)
         for op in graph:
             unknown = any(value.shape is None or (not is_open and not value.type.is_static) for value in op.outputs)
@@ -29,7 +31,7 @@ class Program:
                 raise NeedsFixedShapes
         self.graph, self.isa = graph, isa
         grouped = chains(graph)
-        self.storage = Storage(graph, grouped, isa.byte)
+        self.storage = Storage(graph, grouped, isa.byte, copied)
         builder = Builder(isa, self.storage, specialize)
         self.layers = [Layer(chain.ops, _lower(chain, builder)) for chain in grouped]
         for value, root in zip(graph.outputs, self.storage.output_roots, strict=True):

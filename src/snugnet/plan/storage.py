@@ -7,7 +7,7 @@ fastest.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from snugnet.codegen.language import Type
@@ -26,7 +26,8 @@ class Home(NamedTuple):
 
 
 class Storage:
-    def __init__(self, graph: Graph, chains: Sequence[Chain], byte: Type) -> None:
+    def __init__(self, graph: Graph, chains: Sequence[Chain], byte: Type, copied: Collection[Op] = ()) -> None:
+        """The concatenations in `copied` leave their parts where they are."""
         self._byte = byte
         self._parents: dict[Value, Home] = {}
         self._homes: dict[Value, Home] = {}
@@ -46,7 +47,7 @@ class Storage:
             self.output_roots.append(whole if self._is_free(whole) else Value(value.name, value.type))
             self._external.add(self.output_roots[-1])
         for op in graph:
-            if isinstance(op, ops.Concat) and op.activation is ops.Activation.NONE:
+            if isinstance(op, ops.Concat) and op.activation is ops.Activation.NONE and op not in copied:
                 self._place_parts(op)
             elif isinstance(op, ops.Split | ops.Slice):
                 self._place_slices(op)

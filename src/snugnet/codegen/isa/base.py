@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
-from snugnet.codegen.language import F32, I8, I16, I32, I64, U8, Expr, Index, Type, concat
+from snugnet.codegen.language import F32, I8, I16, I32, I64, U8, Expr, Index, Type, Variable, concat
 
 _ROUNDING_MAGIC = 1.5 * 2**23
 
@@ -52,11 +52,19 @@ class Isa:
     compact_weights: bool = False
     """Whether to keep weights as bytes where the dot product takes wider ones."""
     vector_floats: bool = True
+    rounds_shifts: bool = False
+    """Whether layers should use `scale_down`, which needs the fewest constants for each channel."""
+    scarce_memory: bool = False
+    """Whether a little speed is worth giving up for a smaller arena and smaller weights."""
 
     def emulated(self) -> Isa:
         """The same tiles, packing and lane orders in plain vector code, which runs on any CPU."""
         shape = {entry.name: getattr(self, entry.name) for entry in fields(Isa)}
         return replace(Isa(**shape), name=f"{self.name}-emulated", machine=Machine(), word=I64)
+
+    def dots_for(self, run: int) -> Sequence[Dot]:
+        """Those of `dots` that suit a dense layer whose inputs lie in runs of this length."""
+        return self.dots
 
     def tile(self, dot: Dot, vectors: int) -> int:
         """The pixels of a dense tile that is `vectors` totals wide. Each needs a pointer register."""
@@ -71,6 +79,19 @@ class Isa:
         group = address.load(Type("u", dot.activation.bits * dot.group))
         return group.splat(dot.lanes).view(dot.activation)
 
+    def steps_together(self, dot: Dot) -> int:
+        """How many steps make one turn of a dense tile's inner loop."""
+        return 1
+
+    def broadcasts(self, dot: Dot, address: Expr, steps: int) -> Iterator[Expr]:
+        """`broadcast` for some consecutive steps, each emitted when it is asked for."""
+        for step in range(steps):
+            yield self.broadcast(dot, address + step * dot.group * dot.activation.size)
+
+    def running_total(self, dot: Dot, start: Expr) -> Variable:
+        """Where a dense tile keeps what `accumulate` gives."""
+        return start.function.variable(start)
+
     def accumulate(self, dot: Dot, total: Expr, activations: Expr, weights: Expr) -> Expr:
         products = activations.to(I32) * weights.to(I32)
         terms = [products.shuffle(range(first, products.lanes, dot.group)) for first in range(dot.group)]
@@ -79,6 +100,15 @@ class Isa:
     def multiply_high(self, left: Expr, right: Expr) -> Expr:
         """The upper halves of signed 32-bit products."""
         return (left.to(I64) * right.to(I64) >> 32).to(I32)
+
+    def scale_down(self, total: Expr, mantissa: Expr, shift: Expr, ties_away: bool) -> Expr:
+        """TFLite's two roundings, for a `total` below 2^30 in size and a negative `shift`.
+
+        Without `ties_away`, negative ties go up.
+        """
+        product = ((total << 1).to(I64) * mantissa.to(I64) + (1 << 31) >> 32).to(I32)
+        product = product + (product >> 31) if ties_away else product
+        return (product >> ~shift) + 1 >> 1
 
     def round(self, value: Expr) -> Expr:
         """Floats below 2^31 in size to integers, ties to even. Results beyond ±2^22 need only stay beyond."""
@@ -134,6 +164,12 @@ class Isa:
 
     def settle(self, values: Sequence[Expr]) -> None:
         """Have these vectors computed here. Left alone, LLVM reorders long unrolled code until it spills."""
+
+    @staticmethod
+    def _hold(values: Sequence[Expr], register_class: str) -> None:
+        """`settle`, as an empty piece of assembly that reads the values."""
+        constraints, operands = ",".join(register_class * len(values)), ", ".join(map(str, values))
+        values[0].function.statement(f'call void asm sideeffect "", "{constraints}"({operands})')
 
     def prefetch(self, address: Expr) -> None:
         """Start bringing a line nearer. The address need not be valid."""

@@ -95,11 +95,8 @@ class X86(Isa):
         function.run(f"llvm.masked.store.{value.type.suffix}.p0", value, address, bits.view(BOOL))
 
     def settle(self, values: Sequence[Expr]) -> None:
-        vectors = [value for value in values if value.type.size == 4 * self.lanes]
-        if len(vectors) == len(values):
-            constraints = ",".join("v" * len(vectors))
-            operands = ", ".join(map(str, vectors))
-            values[0].function.statement(f'call void asm sideeffect "", "{constraints}"({operands})')
+        if all(value.type.size == 4 * self.lanes for value in values):
+            self._hold(values, "v")
 
     def pause(self, anchor: Expr) -> None:
         anchor.function.run("llvm.x86.sse2.pause")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernel import Frame, Kernel, Launch, ceil_div, even_share, round_up
-from snugnet.codegen.kernels.gemm import Gemm, Strip
-from snugnet.codegen.kernels.pointwise import strip_pixels
+from snugnet.codegen.kernels.gemm import Gemm
 from snugnet.codegen.kernels.staging import AXES, Extent, Stager, Window
+from snugnet.codegen.kernels.tiles import Strip, Tiles, sum_rows
 from snugnet.codegen.language import I32, U32, Expr, Index
 
 
@@ -20,6 +20,15 @@ class Pitches(NamedTuple):
     depth: int
     height: int
     width: int
+
+
+class _Area(NamedTuple):
+    """The outputs of one strip."""
+
+    image: Expr
+    corner: tuple[Expr, ...]
+    rows: Expr
+    columns: Expr
 
 
 def window_runs(window: Window, groups: int, depth: int) -> tuple[tuple[int, ...], int]:
@@ -47,12 +56,15 @@ class Convolution(Kernel):
     def _stride(self, axis: int) -> int:
         return self.window.strides[axis] // self._skip(axis)
 
+    def _strip_pixels(self, isa: Isa, input_bytes: int) -> int:
+        return self.gemm.strip_pixels(isa, input_bytes + 8)
+
     def launch(self, isa: Isa, extent: Extent, pitches: Pitches, threads: int) -> Launch:
         gemm, window, pixel_bytes = self.gemm, self.window, self.stager.pixel_bytes
         depth, height, width = extent.output
         planes = extent.batch * depth
         per_output = window.kernel[0] * self._stride(1) * self._stride(2) * pixel_bytes
-        most = max(strip_pixels(isa, gemm, per_output + 8), 2 * isa.tile(gemm.dot, gemm.width))
+        most = max(self._strip_pixels(isa, per_output), 2 * gemm.tile_pixels(isa))
         parts = gemm.parts(threads, planes * height * width * per_output)
         sharers = 1 if planes % threads == 0 else threads // parts
         columns = even_share(width, max(most // min(height, 2), 32), sharers if height == 1 else 1)
@@ -75,59 +87,67 @@ class Convolution(Kernel):
             "stage_plane": plane_pitch,
             "table_bytes": table,
             "stage": stage,
-            **gemm.numbers(isa, strips, rows * columns, parts),
+            **gemm.numbers(strips, ceil_div(rows * columns, gemm.tile_pixels(isa)), parts),
         }
         return Launch(numbers, strips * parts, stage + window.kernel[0] * plane_pitch + 4 * isa.lanes)
 
     def emit(self, k: Frame) -> None:
-        depth = self.stager.channels // self.gemm.groups
-        self.gemm.emit(k, lambda index: self._prepare(k, index), depth * self.stager.target.size)
+        gemm = self.gemm
+        gemm.emit(
+            k,
+            lambda index: sum_rows(k, gemm, self._staged(k, self._area(k, index))),
+            lambda strip, block: Tiles(k, gemm, block).sweep(strip),
+            self.stager.channels // gemm.groups * self.stager.target.size,
+        )
 
-    def _prepare(self, k: Frame, index: Expr) -> Strip:
+    def _area(self, k: Frame, index: Expr) -> _Area:
         index, column_strip = divmod(index, k.size("column_strips"))
         plane, row_strip = divmod(index, k.size("row_strips"))
         image, layer = divmod(plane, k.size("output_depth"))
         corner = layer, row_strip * k.size("rows"), column_strip * k.size("columns")
         rows = (k.size("output_height") - corner[1]).min(k.size("rows"))
-        columns = (k.size("output_width") - corner[2]).min(k.size("columns"))
-        stage = k.scratch + k.size("stage")
-        self._stage(k, stage, image, corner, rows, columns)
+        return _Area(image, corner, rows, (k.size("output_width") - corner[2]).min(k.size("columns")))
 
+    def _staged(self, k: Frame, area: _Area) -> Strip:
+        stage, pixel_bytes = k.scratch + k.size("stage"), self.stager.pixel_bytes
+        self._stage(k, stage, area)
         windows, outputs = k.scratch, k.scratch + k.size("table_bytes")
-        self._tabulate(
-            k, windows, rows, columns, k.size("stage_row") * self._stride(1), self.stager.pixel_bytes * self._stride(2)
-        )
-        self._tabulate(k, outputs, rows, columns, k.size("height_pitch"), k.size("width_pitch"))
-        origin = image * k.size("batch_pitch")
-        for place, axis in zip(corner, AXES, strict=True):
+        self._tabulate(k, windows, area, k.size("stage_row") * self._stride(1), pixel_bytes * self._stride(2))
+        self._tabulate(k, outputs, area, k.size("height_pitch"), k.size("width_pitch"))
+        origin = area.image * k.size("batch_pitch")
+        for place, axis in zip(area.corner, AXES, strict=True):
             origin = origin + place * k.size(f"{axis}_pitch")
 
-        def locate(pixel: Expr, offset: int) -> tuple[Expr, Expr]:
-            window, output = (k.index((table + pixel * 4 + offset * 4).load(U32)) for table in (windows, outputs))
-            return stage + window, origin + output
+        def entry(table: Expr, pixel: Expr, offset: int) -> Expr:
+            return k.index((table + pixel * 4 + offset * 4).load(U32))
 
         gaps = self.window.dilations
-        steps = [k.size("stage_plane"), k.size("stage_row") * gaps[1], k.index(self.stager.pixel_bytes * gaps[2])]
-        return Strip(rows * columns, locate, steps, outputs + k.size("table_bytes"))
+        return Strip(
+            area.rows * area.columns,
+            lambda pixel, offset: (stage + entry(windows, pixel, offset)).opaque(),
+            lambda pixel, offset: origin + entry(outputs, pixel, offset),
+            outputs + k.size("table_bytes"),
+            [k.size("stage_plane"), k.size("stage_row") * gaps[1], pixel_bytes * gaps[2]],
+        )
 
-    def _stage(self, k: Frame, stage: Expr, image: Expr, corner: tuple[Expr, ...], rows: Expr, columns: Expr) -> None:
+    def _stage(self, k: Frame, stage: Expr, area: _Area) -> None:
         window, stager = self.window, self.stager
         front, top, left = (
             place * stride - k.size(f"before_{axis}")
-            for place, stride, axis in zip(corner, window.strides, AXES, strict=True)
+            for place, stride, axis in zip(area.corner, window.strides, AXES, strict=True)
         )
-        count = (columns - 1) * self._stride(2) + window.span(2)
+        count = (area.columns - 1) * self._stride(2) + window.span(2)
         row_bytes = k.size("width") * (stager.pitch * stager.source.size)
-        with k.loop(0, window.kernel[0]) as tap, k.loop(0, (rows - 1) * self._stride(1) + window.span(1)) as row:
+        with k.loop(0, window.kernel[0]) as tap, k.loop(0, (area.rows - 1) * self._stride(1) + window.span(1)) as row:
             z, y = front + tap * window.dilations[0], top + row * self._skip(1)
             inside = (z >= 0) & (z < k.size("depth")) & (y >= 0) & (y < k.size("height"))
-            source = k.pointer("input") + ((image * k.size("depth") + z) * k.size("height") + y) * row_bytes
+            source = k.pointer("input") + ((area.image * k.size("depth") + z) * k.size("height") + y) * row_bytes
             target = stage + tap * k.size("stage_plane") + row * k.size("stage_row")
             stager.row(k, target, source, inside, left, count, self._skip(2))
 
-    def _tabulate(self, k: Frame, table: Expr, rows: Expr, columns: Expr, row_step: Expr, column_step: Index) -> None:
+    def _tabulate(self, k: Frame, table: Expr, area: _Area, row_step: Expr, column_step: Index) -> None:
         """Whole vectors are written, and the next row overwrites the excess."""
         step = k.index(column_step).to(I32)
         ramp = k.vector(I32, range(k.isa.lanes)) * step
-        with k.loop(0, rows) as row, k.loop(0, columns, k.isa.lanes) as column:
-            (table + (row * columns + column) * 4).store(ramp + ((row * row_step).to(I32) + column.to(I32) * step))
+        with k.loop(0, area.rows) as row, k.loop(0, area.columns, k.isa.lanes) as column:
+            (table + (row * area.columns + column) * 4).store(ramp + ((row * row_step).to(I32) + column.to(I32) * step))

@@ -44,8 +44,8 @@ class Depthwise(Kernel):
     period: int
 
     @staticmethod
-    def best_period(dot: Dot, channels: int, columns: int) -> int:
-        """The fewest pixels that leave few lanes idle."""
+    def best_period(dot: Dot, channels: int, columns: int, slack: float) -> int:
+        """The fewest pixels that need at most `slack` times the least number of blocks."""
         block = _VECTORS * dot.lanes
 
         def blocks(pixels: int) -> int:
@@ -54,7 +54,7 @@ class Depthwise(Kernel):
 
         candidates = range(1, min(columns, block) + 1) if dot.lanes > 1 else [1]
         fewest = min(map(blocks, candidates))
-        return next(pixels for pixels in candidates if blocks(pixels) <= 1.04 * fewest)
+        return next(pixels for pixels in candidates if blocks(pixels) <= slack * fewest)
 
     @property
     def channels(self) -> int:

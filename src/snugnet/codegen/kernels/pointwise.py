@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernel import Frame, Kernel, Launch, ceil_div, even_share, round_up
-from snugnet.codegen.kernels.gemm import Gemm, Strip
+from snugnet.codegen.kernels.gemm import Gemm
 from snugnet.codegen.kernels.staging import Stager
+from snugnet.codegen.kernels.tiles import Strip, Tiles, sum_rows
 from snugnet.codegen.language import Expr
 
 
@@ -19,24 +21,22 @@ class Pointwise(Kernel):
     stager: Stager
     output_pitch: int
 
-    @property
+    @cached_property
     def staged(self) -> bool:
         return self.stager.source != self.stager.target or self.gemm.run % self.gemm.dot.group > 0
 
     def launch(self, isa: Isa, pixels: int, threads: int) -> Launch:
-        gemm, pixel_bytes = self.gemm, self.stager.pixel_bytes
+        gemm, pixel_bytes, tile = self.gemm, self.stager.pixel_bytes, self.gemm.tile_pixels(isa)
         parts = gemm.parts(threads, pixels * pixel_bytes)
-        strip = even_share(
-            pixels, strip_pixels(isa, gemm, pixel_bytes), threads // parts, isa.tile(gemm.dot, gemm.width)
-        )
+        strip = even_share(pixels, gemm.strip_pixels(isa, pixel_bytes), threads // parts, tile)
         strips = ceil_div(pixels, strip)
-        sums = round_up(4 * strip, 64) * gemm.row_sums
-        numbers = {"pixels": pixels, "strip": strip, "stage": sums, **gemm.numbers(isa, strips, strip, parts)}
-        return Launch(numbers, strips * parts, sums + (min(strip, pixels) * pixel_bytes + 4) * self.staged)
+        sums = round_up(4 * strip, 64) if gemm.row_sums else 0
+        numbers = {"pixels": pixels, "strip": strip, "stage": sums, **gemm.numbers(strips, strip // tile, parts)}
+        return Launch(numbers, strips * parts, sums + (min(strip, pixels) * pixel_bytes + 16) * self.staged)
 
     def emit(self, k: Frame) -> None:
-        stager = self.stager
-        output_pitch = self.output_pitch * self.gemm.epilogue.output.type.size
+        gemm, stager = self.gemm, self.stager
+        output_pitch = self.output_pitch * gemm.epilogue.output.type.size
 
         def prepare(index: Expr) -> Strip:
             first = index * k.size("strip")
@@ -46,18 +46,14 @@ class Pointwise(Kernel):
             if self.staged:
                 stager.copy(k, k.scratch + k.size("stage"), start, count)
                 start, pitch = k.scratch + k.size("stage"), stager.pixel_bytes
+            strip = Strip(
+                count,
+                lambda pixel, offset: start + pixel * pitch + offset * pitch,
+                lambda pixel, offset: (first + pixel) * output_pitch + offset * output_pitch,
+                k.scratch,
+                spacing=pitch,
+                adjacent=self.output_pitch == gemm.groups * gemm.filters,
+            )
+            return sum_rows(k, gemm, strip)
 
-            def locate(pixel: Expr, offset: int) -> tuple[Expr, Expr]:
-                return start + pixel * pitch + offset * pitch, (first + pixel) * output_pitch + offset * output_pitch
-
-            return Strip(count, locate, sums=k.scratch)
-
-        self.gemm.emit(k, prepare, self.gemm.run * stager.target.size)
-
-
-def strip_pixels(isa: Isa, gemm: Gemm, input_bytes: int) -> int:
-    """Light weights stay in the nearest cache beside a short strip. Heavy ones stream past a long strip, less often."""
-    weights = gemm.groups * gemm.group_bytes
-    if weights <= isa.cache_bytes // 2:
-        return (isa.cache_bytes - weights) // (input_bytes + gemm.groups * gemm.filters)
-    return min(3 * isa.cache_bytes, 4 * weights) // input_bytes
+        gemm.emit(k, prepare, lambda strip, block: Tiles(k, gemm, block).sweep(strip), gemm.run * stager.target.size)

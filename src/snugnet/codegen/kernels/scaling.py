@@ -27,12 +27,13 @@ class Scaling(NamedTuple):
     - `double`: TFLite's two roundings, word for word.
     - `high`: the same result from the upper half of one product, for sums with two bits to spare. Negative ties
       are right only if it is `careful`.
+    - `down`: the same result by `Isa.scale_down`, for multipliers below a half. `careful` is as for `high`.
     - `shift`: the same result where the multiplier is a power of two and nothing is rounded.
     - `wide`: TFLite's form for 64-bit sums, which adds the bias too.
     - `none`: the sum as it is.
     """
 
-    method: Literal["float", "double", "high", "shift", "wide", "none"]
+    method: Literal["float", "double", "high", "down", "shift", "wide", "none"]
     careful: bool = False
 
     def apply(self, k: Frame, total: Expr, field: Field) -> Expr:
@@ -51,6 +52,8 @@ class Scaling(NamedTuple):
             if self.careful:
                 addend = (upper < 0).select(field("negative_addend"), addend)
             return upper + addend >> field("right")
+        if self.method == "down":
+            return k.isa.scale_down(total, field("mantissa"), field("shift"), self.careful)
         if self.method == "double":
             product = high_multiply((total << field("left")).to(I64), field("mantissa").to(I64))
             return rounding_shift(product, field("right").to(I64)).to(I32)
@@ -114,6 +117,15 @@ def fixed_scaling(
     if negatives:
         fields["negative_addend"] = fields["addend"] - 2 * (right > 0)
     return Scaling("high", negatives), fields
+
+
+def down_scaling(multiplier: Multiplier, reach: Array, negatives: bool) -> tuple[Scaling, Fields] | None:
+    """For sums up to `reach` in size, if the method `down` is exact for them."""
+    mantissa, exponent = multiplier
+    shift = np.where(mantissa == 0, -1, exponent)
+    if np.all((shift < 0) & ((reach < 2**30) | (mantissa == 0))):
+        return Scaling("down", negatives), {"mantissa": np.asarray(mantissa), "shift": shift}
+    return None
 
 
 def wide_scaling(multiplier: Multiplier, bias: Array) -> tuple[Scaling, Fields]:

@@ -68,9 +68,9 @@ class Function:
         """A number or an integer as wide as a pointer."""
         return value.to(self.word) if isinstance(value, Expr) else self.constant(self.word, value)
 
-    def stack(self, type: Type) -> Expr:
+    def stack(self, type: Type, alignment: int = 0) -> Expr:
         with self.at_entry():
-            return self.emit(POINTER, f"alloca {type.llvm}, align {min(16, type.element.size or 8)}")
+            return self.emit(POINTER, f"alloca {type.llvm}, align {alignment or type.element.size or 8}")
 
     def variable(self, initial: Index) -> Variable:
         return Variable(self, initial if isinstance(initial, Expr) else self.index(initial))

@@ -30,7 +30,10 @@ def lower_depthwise(op: ops.Conv, chain: Chain, builder: Builder) -> Binder:
     ring_rows = (rows - 1) * window.strides[1] + window.span(1)
     most = max(isa.cache_bytes // (ring_rows * window.strides[2] * stager.pixel_bytes), 4 * window.span(2), 14)
     columns = most if width is None else even_share(width, most, 1)
-    period = Depthwise.best_period(dot, channels, columns)
+    if isa.scarce_memory:
+        # Whole rows let the layer run in place, and each further pixel of a period is another copy of the weights.
+        columns = width or columns
+    period = Depthwise.best_period(dot, channels, columns, 1.25 if isa.scarce_memory else 1.04)
     kernel = Depthwise(dot, operands.stored(isa.compact_weights), stager, window, epilogue, rows, columns, period)
     pointers["weights"] = builder.constant(kernel.pack(isa, operands.filters, fields))
 

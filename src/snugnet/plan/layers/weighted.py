@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 import numpy as np
 
-from snugnet.codegen.isa import Dot
+from snugnet.codegen.isa import Dot, Isa
 from snugnet.codegen.kernel import Numbers
 from snugnet.codegen.kernels.epilogue import Epilogue
-from snugnet.codegen.kernels.scaling import Fields, Scaling, fixed_scaling, float_scaling, wide_scaling
+from snugnet.codegen.kernels.scaling import Fields, Scaling, down_scaling, fixed_scaling, float_scaling, wide_scaling
 from snugnet.codegen.kernels.staging import restored_number
 from snugnet.codegen.language import I8, I16, I64, Type
 from snugnet.ir import Array, Op, ops
@@ -116,7 +116,7 @@ def lower_epilogue(op: Weighted, chain: Chain, operands: Operands, builder: Buil
     if padding:
         taps = operands.filters.reshape(count, -1)
         start = bias - padding * (taps.sum(1, dtype=np.int32).astype(np.int64) + operands.sum_factor * taps.shape[1])
-    scaling, fields = _scaling(op, bias, start, operands.reach)
+    scaling, fields = _scaling(op, bias, start, operands.reach, builder.isa)
     fields = {name: np.broadcast_to(values, count) for name, values in fields.items()}
 
     last = chain.residual or op
@@ -137,7 +137,7 @@ def lower_epilogue(op: Weighted, chain: Chain, operands: Operands, builder: Buil
     return Finish(epilogue, fields, pointers, numbers)
 
 
-def _scaling(op: Weighted, bias: Array, start: Array, reach: Array | int) -> tuple[Scaling, Fields]:
+def _scaling(op: Weighted, bias: Array, start: Array, reach: Array | int, isa: Isa) -> tuple[Scaling, Fields]:
     """`start` is the bias with the share of the input's zero point."""
     if not is_quantized(op.output):
         return Scaling("none"), {"bias": start}
@@ -147,5 +147,7 @@ def _scaling(op: Weighted, bias: Array, start: Array, reach: Array | int) -> tup
         return wide_scaling(parameters.linear_multipliers(op), start)
     else:
         negatives = output_bounds(op)[0] < op.output.real_zero
-        scaling, fields = fixed_scaling(parameters.linear_multipliers(op), bias - reach, bias + reach, 0, negatives)
+        multipliers = parameters.linear_multipliers(op)
+        down = down_scaling(multipliers, np.abs(bias) + reach, negatives) if isa.rounds_shifts else None
+        scaling, fields = down or fixed_scaling(multipliers, bias - reach, bias + reach, 0, negatives)
     return scaling, {"bias": start, **fields}

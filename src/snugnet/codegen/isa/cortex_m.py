@@ -1,0 +1,169 @@
+"""Cortex-M: Helium, the DSP extension, and plain scalar code. All keep weights as bytes, and scratch small."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from snugnet.codegen.isa.base import Dot, Isa
+from snugnet.codegen.language import I8, I16, I32, U8, U32, Expr, Index, Type, Variable, concat
+
+
+@dataclass(frozen=True)
+class Scalar(Isa):
+    name: str = "scalar"
+    word: Type = I32
+    lanes: int = 1
+    segment: int = 1
+    registers: int = 14
+    dots: tuple[Dot, ...] = (Dot(I8, I8, 1, 1), Dot(I8, I16, 1, 1), Dot(I16, I16, 1, 1))
+    cache_bytes: int = 1 << 10
+    prefetches: bool = False
+    compact_weights: bool = True
+    vector_floats: bool = False
+    rounds_shifts: bool = True
+    scarce_memory: bool = True
+
+    def tile(self, dot: Dot, vectors: int) -> int:
+        return 2
+
+    def tile_widths(self, dot: Dot) -> tuple[int, ...]:
+        return (2,)
+
+    def steps_together(self, dot: Dot) -> int:
+        return 4 if dot.group == 1 else 2
+
+    def broadcast(self, dot: Dot, address: Expr) -> Expr:
+        return address.load(dot.activation.times(dot.group))
+
+    def settle(self, values: Sequence[Expr]) -> None:
+        if all(value.type == I32 for value in values):
+            self._hold(values, "r")
+
+
+@dataclass(frozen=True)
+class Dsp(Scalar):
+    """`smlad` adds two products of 16-bit halves, and `sxtb16` makes such halves from every other byte of a word."""
+
+    name: str = "dsp"
+    dots: tuple[Dot, ...] = (Dot(I8, I8, 4, 1), Dot(I16, I16, 2, 1))
+    depthwise_dots: tuple[Dot, ...] = Scalar.dots
+
+    def broadcast(self, dot: Dot, address: Expr) -> Expr:
+        return address.load(U32).view(dot.activation) if dot in self.dots else super().broadcast(dot, address)
+
+    def accumulate(self, dot: Dot, total: Expr, activations: Expr, weights: Expr) -> Expr:
+        if dot not in self.dots:
+            return super().accumulate(dot, total, activations, weights)
+        for pair in zip(_halves(activations), _halves(weights), strict=True):
+            total = total.function.call("llvm.arm.smlad", I32, *pair, total)
+        return total
+
+    def pack(self, vectors: Sequence[Expr], offset: Expr | None, element: Type) -> tuple[Expr, list[int]]:
+        moved = vectors if offset is None else [vector.math("sadd.sat", offset) for vector in vectors]
+        return super().pack(moved, None, element)
+
+
+def _halves(group: Expr) -> list[Expr]:
+    """The elements of a word, as words of two 16-bit halves."""
+    word = group.view(U32)
+    if group.lanes == 2:
+        return [word]
+    return [word.function.call("llvm.arm.sxtb16", I32, turned) for turned in (word, word >> 8 | word << 24)]
+
+
+class _LaneTotals(Variable):
+    """A vector whose lanes each stay in a scalar register."""
+
+    def __init__(self, initial: Expr) -> None:
+        self._lanes = [initial.function.variable(lane) for lane in initial.parts(1)]
+
+    def get(self) -> Expr:
+        return _gathered([lane.get() for lane in self._lanes])
+
+    def set(self, value: Expr) -> None:
+        for variable, lane in zip(self._lanes, value.parts(1), strict=True):
+            variable.set(lane)
+
+
+def _gathered(lanes: Sequence[Expr]) -> Expr:
+    """As `concat`, in a form that LLVM sees through when the lanes are taken out again."""
+    function = lanes[0].function
+    vector = function.constant(lanes[0].type.times(len(lanes)), 0)
+    for position, lane in enumerate(lanes):
+        vector = function.emit(vector.type, f"insertelement {vector}, {lane}, i32 {position}")
+    return vector
+
+
+def _mve(name: str, result: Type, *arguments: Expr | int) -> Expr:
+    function = next(argument for argument in arguments if isinstance(argument, Expr)).function
+    operands = (each if isinstance(each, Expr) else function.constant(I32, each) for each in arguments)
+    return function.call(f"llvm.arm.mve.{name}", result, *operands)
+
+
+@dataclass(frozen=True)
+class Helium(Scalar):
+    """`vmlava` adds the products of two whole vectors to a scalar register, so a tile is one pixel by four filters.
+
+    Loads widen bytes at no cost, which gives shorter groups for layers with few inputs.
+    """
+
+    name: str = "helium"
+    lanes: int = 4
+    segment: int = 4
+    registers: int = 8
+    dots: tuple[Dot, ...] = (Dot(I8, I8, 16, 4), Dot(I8, I16, 8, 4), Dot(I8, I32, 4, 4), Dot(I16, I16, 8, 4))
+    depthwise_dots: tuple[Dot, ...] = (Dot(I8, I8, 1, 4), Dot(I8, I16, 1, 4), Dot(I16, I16, 1, 4))
+
+    def dots_for(self, run: int) -> Sequence[Dot]:
+        """The zeros that fill a run's last group take flash, so a third more is the most that speed may ask."""
+        return [dot for dot in self.dots[:2] if -run % dot.group <= run // 3] + list(self.dots[2:])
+
+    def tile(self, dot: Dot, vectors: int) -> int:
+        return 1
+
+    def tile_widths(self, dot: Dot) -> tuple[int, ...]:
+        return (1,)
+
+    def steps_together(self, dot: Dot) -> int:
+        return 2
+
+    def running_total(self, dot: Dot, start: Expr) -> Variable:
+        return _LaneTotals(start) if dot in self.dots else super().running_total(dot, start)
+
+    def broadcast(self, dot: Dot, address: Expr) -> Expr:
+        group = address.load(dot.activation.times(dot.group))
+        return group if dot in self.dots else group.splat(dot.lanes)
+
+    def accumulate(self, dot: Dot, total: Expr, activations: Expr, weights: Expr) -> Expr:
+        if dot not in self.dots:
+            return super().accumulate(dot, total, activations, weights)
+        wide = activations.to(dot.weight)
+        pairs = zip(total.parts(1), weights.parts(dot.group), strict=True)
+        return _gathered([_mve(f"vmldava.{wide.type.suffix}", I32, 0, 0, 0, lane, wide, own) for lane, own in pairs])
+
+    def scale_down(self, total: Expr, mantissa: Expr, shift: Expr, ties_away: bool) -> Expr:
+        if total.lanes != self.lanes:
+            return super().scale_down(total, mantissa, shift, ties_away)
+        product = _mve("vqrdmulh.v4i32", total.type, total, mantissa)
+        product = product + (product >> 31) if ties_away else product
+        return _mve("vshl.vector.v4i32.v4i32", total.type, product, shift, 0, 1, 0)
+
+    def lookup(self, table: Expr, indices: Expr) -> Expr:
+        if indices.lanes < 4:
+            return super().lookup(table, indices)
+        lanes = 4 if indices.lanes == 4 else 16
+        kind = Type("u", 128 // lanes, lanes)
+        name = f"vldr.gather.offset.{kind.suffix}.p0.{kind.suffix}"
+        found = [_mve(name, kind, table, part.to(kind), 8, 0, 1).to(U8) for part in indices.to(U8).parts(lanes)]
+        return concat(found).part(0, indices.lanes)
+
+    def store_first(self, address: Expr, value: Expr, count: Index) -> None:
+        if value.type.size != 16 or value.lanes != 16:
+            super().store_first(address, value, count)
+            return
+        wanted = _mve("vctp8", Type("u", 1, 16), address.function.index(count))
+        address.function.run("llvm.masked.store.v16i8.p0", value, address, wanted)
+
+    def settle(self, values: Sequence[Expr]) -> None:
+        """Dense totals are not in a vector register, and depthwise ones are too few to spill."""

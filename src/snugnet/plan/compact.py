@@ -1,0 +1,76 @@
+"""The plan with the smallest arena, for one thread and fixed sizes. It takes longer to find than a `Schedule`."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+
+from snugnet.codegen.isa import Isa
+from snugnet.codegen.kernel import round_up
+from snugnet.ir import Graph, Op, Value, ops
+from snugnet.plan import overlap, packing
+from snugnet.plan.arena import Need
+from snugnet.plan.ordering import frugal_order, reorder
+from snugnet.plan.program import Program
+from snugnet.plan.schedule import Schedule
+
+_MOST_COPIES_TRIED = 8
+
+
+class CompactPlan:
+    """Outputs overlap the inputs that they outlive, and each layer's scratch lives only as long as the layer.
+
+    The concatenations in `copied` take their parts by copying them, and so need room only from then on.
+    """
+
+    def __init__(self, graph: Graph, isa: Isa, copied: Set[Op] = frozenset()) -> None:
+        self.program = program = Program(graph, isa, copied=copied)
+        self.schedule = schedule = Schedule(program, [value.sizes for value in graph.inputs])
+        self.copied = copied
+        self.alignment = alignment = max(8, 4 * isa.lanes)
+        numbers = {root: number for number, root in enumerate(program.lifetimes)}
+        needs = [Need(round_up(schedule.nbytes(root), alignment), *span) for root, span in program.lifetimes.items()]
+        leads = {}
+        for layer, steps in enumerate(schedule.steps):
+            needs.append(Need(round_up(max((step.scratch for step in steps), default=0), alignment), layer, layer))
+            output = steps[0].pointers["output"].buffer if len(steps) == 1 else None
+            if isinstance(output, Value) and output in numbers and program.lifetimes[output][0] == layer:
+                for root, lead in overlap.leads(steps[0]).items():
+                    if root in numbers and program.lifetimes[root][1] == layer:
+                        leads[numbers[output], numbers[root]] = round_up(lead, alignment)
+        offsets, self.arena_bytes = packing.pack(needs, leads)
+        self.offsets = dict(zip(numbers, offsets, strict=False))
+        self.scratch_offsets = offsets[len(numbers) :]
+        """Of each layer."""
+        self._crowding = packing.crowding(needs, leads)
+
+    def costly_concats(self) -> list[Op]:
+        """Those whose whole output is alive at the most crowded layer, only because a part is written into it."""
+        peak, program = self._crowding.index(max(self._crowding)), self.program
+        return [
+            op
+            for layer in program.layers[peak + 1 :]
+            if isinstance(op := layer.ops[0], ops.Concat) and op not in self.copied
+            if (span := program.lifetimes.get(program.storage.home(op.output).root)) and span[0] <= peak
+        ]
+
+
+def smallest_plan(graph: Graph, isa: Isa) -> CompactPlan:
+    """Takes a graph from `prepare`, and may reorder it."""
+    best = _fewest_early_concats(graph, isa)
+    given, order = graph.ops, frugal_order(graph)
+    if order != given:
+        reorder(graph, order)
+        if (other := _fewest_early_concats(graph, isa)).arena_bytes < best.arena_bytes:
+            return other
+        reorder(graph, given)
+    return best
+
+
+def _fewest_early_concats(graph: Graph, isa: Isa) -> CompactPlan:
+    best = plan = CompactPlan(graph, isa)
+    for _ in range(_MOST_COPIES_TRIED):
+        if not (costly := plan.costly_concats()):
+            break
+        plan = CompactPlan(graph, isa, plan.copied | {costly[-1]})
+        best = min(best, plan, key=lambda each: each.arena_bytes)
+    return best
