@@ -23,9 +23,12 @@ def target_machine(machine: Machine) -> Any:
     else:
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
-    target = binding.Target.from_triple(machine.triple or binding.get_process_triple())
+    triple = machine.triple or binding.get_process_triple()
+    # LLVM's loader wants ELF objects on Windows too.
+    target = binding.Target.from_triple(f"{triple}-elf" if "windows" in triple and not machine.triple else triple)
+    reloc = "static" if "-none-" in triple else "pic"
     return target.create_target_machine(
-        machine.cpu, machine.features, opt=2, reloc="pic", codemodel="small", jit=not machine.triple
+        machine.cpu, machine.features, opt=2, reloc=reloc, codemodel="small", jit=not machine.triple
     )
 
 

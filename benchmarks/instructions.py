@@ -1,0 +1,93 @@
+"""Count the instructions that exported models execute for each MAC, under QEMU. These are counts, not times.
+
+python benchmarks/instructions.py MODEL... [--cpu CPU]... [--kernels]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+import snugnet
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+from support import bare
+from support.single_ops import random_inputs
+
+CPUS = [
+    "cortex-a76+nosimd",
+    "cortex-a76+nodotprod",
+    "cortex-a76",
+    "cortex-m55+nodsp",
+    "cortex-m55+nomve",
+    "cortex-m55",
+    "cortex-m4",
+    "cortex-m0plus",
+]
+NAME = "counted"
+
+
+def count_by_function(log):
+    """From QEMU's log, which lists a block's instructions when it translates it, and names it whenever it runs.
+
+    All from the model's entry until the return to the harness counts, the compiler's helpers too.
+    """
+    sizes, counts, translated, inside = {}, Counter(), 0, False
+    for line in log:
+        if line.startswith(b"Trace"):
+            if translated:
+                sizes[line], translated = (translated, line.rpartition(b"]")[2].strip().decode()), 0
+            size, function = sizes[line]
+            inside = function == f"{NAME}_run" or (inside and not function.startswith("measure"))
+            if inside:
+                counts[function] += size
+        elif line.startswith(b" ---- "):
+            translated += 1
+    return counts
+
+
+def measure(model, cpu):
+    """The export and its counts. Its outputs must be the session's."""
+    exported = snugnet.export(model, cpu=cpu, name=NAME)
+    inputs = random_inputs(model.graph, np.random.default_rng(0))
+    case = bare.Case(exported, inputs, snugnet.Session(model).run(inputs))
+    with tempfile.TemporaryDirectory() as folder:
+        emulator, *arguments = bare.build([case], Path(folder))
+        source, sink = os.pipe()
+        command = [emulator, "-d", "op,exec,nochain", "-D", f"/dev/fd/{sink}", *arguments]
+        with subprocess.Popen(command, cwd=folder, pass_fds=[sink], stderr=subprocess.DEVNULL) as process:
+            os.close(sink)
+            with open(source, "rb", buffering=1 << 20) as log:
+                counts = count_by_function(log)
+        assert process.returncode == 0, f"{emulator} ended with {process.returncode}"
+        np.testing.assert_equal(bare.results([case], Path(folder))[0].outputs, case.outputs)
+    return exported, counts
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="+", type=Path)
+    parser.add_argument("--cpu", action="append", help="instead of the usual set")
+    parser.add_argument("--kernels", action="store_true", help="list each kernel's count too")
+    options = parser.parse_args()
+    print("| model | CPU | kernels | instructions | for each MAC | flash | arena | stack |\n" + "| --- " * 8 + "|")
+    for path in options.models:
+        model = snugnet.load(path)
+        macs = sum(op.macs() for op in model.graph)
+        for cpu in options.cpu or CPUS:
+            exported, counts = measure(model, cpu)
+            total = counts.total()
+            sizes = (f"{size:,}" for size in (exported.flash_bytes, exported.arena_bytes, exported.stack_bytes))
+            cells = path.stem, cpu, exported.isa, f"{total:,}", f"{total / macs:.3f}", *sizes
+            print(f"| {' | '.join(cells)} |", flush=True)
+            for function, count in counts.items() if options.kernels else ():
+                print(f"    {count:12,}  {function.removeprefix(f'{NAME}.')}")
+
+
+if __name__ == "__main__":
+    main()

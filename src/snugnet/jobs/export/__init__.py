@@ -1,0 +1,45 @@
+"""Compiling a model ahead of time, to an object file and a C header."""
+
+from __future__ import annotations
+
+import re
+
+from snugnet.errors import InputError, UnsupportedError
+from snugnet.ir import Model, Shape, Value
+from snugnet.ir.types import shape_text
+from snugnet.jobs.arguments import require_model
+from snugnet.jobs.export.cpus import target_for
+from snugnet.jobs.export.result import Exported
+from snugnet.plan.compact import smallest_plan
+from snugnet.plan.prepare import prepare, rounding_for
+
+_MOST_NAMED = 3
+
+
+def export(
+    model: Model, *, cpu: str, name: str = "model", float_abi: str | None = None, arithmetic: str | None = None
+) -> Exported:
+    """Compile `model` for `cpu`, with `name` before every symbol. The result's `save` writes the two files."""
+    require_model(model, "export")
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name == "llvm":
+        raise InputError(f"the name must be a C identifier that starts with a letter, other than llvm, not {name!r}")
+    target = target_for(cpu, float_abi)
+    graph = prepare(model, arithmetic, [_fixed_shape(value) for value in model.graph.inputs])
+    for op in graph:
+        if not all(value.type.is_static for value in op.outputs):
+            raise UnsupportedError(f"{op.label} cannot be exported: its output's shape is known only at run time")
+    plan = smallest_plan(graph, target.isa)
+    if missing := plan.program.fallbacks:
+        named = ", ".join(f"{op.label} on {op.inputs[0].dtype}" for op in missing[:_MOST_NAMED])
+        more = f" and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
+        hint = "; 'snugnet quantize' makes an int8 model" if all(v.quant is None for v in graph.values()) else ""
+        raise UnsupportedError(f"cannot export: there is no kernel for {named}{more}{hint}")
+    return Exported(plan, target, name=name, cpu=cpu.lower(), arithmetic=rounding_for(model, arithmetic).value)
+
+
+def _fixed_shape(value: Value) -> Shape:
+    """An open batch size is taken as 1."""
+    shape = value.shape
+    if shape is None or not all(isinstance(size, int) for size in shape[1:]):
+        raise UnsupportedError(f"export needs fixed sizes, but input {value.name!r} has the shape {shape_text(shape)}")
+    return tuple(size if isinstance(size, int) else 1 for size in shape)

@@ -1,0 +1,104 @@
+"""Exported models linked into one program, and run here or under QEMU."""
+
+import shutil
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from support.shared import unavailable
+
+_SOURCES = Path(__file__).with_name("harness")
+
+
+class Platform(NamedTuple):
+    """How to build a program, and the command that the program's path completes."""
+
+    compiler: tuple[str, ...]
+    emulator: tuple[str, ...] = ()
+
+
+def _linux(core):
+    return Platform(("aarch64-linux-gnu-gcc", "-static"), ("qemu-aarch64", "-cpu", core))
+
+
+def _board(board, core, abi, *flags):
+    script = str(_SOURCES / "board.ld")
+    return Platform(
+        ("arm-none-eabi-gcc", f"-mcpu={core}", f"-mfloat-abi={abi}", "-nostartfiles", "-T", script, *flags),
+        ("qemu-system-arm", "-M", board, "-nodefaults", "-display", "none", "-semihosting", "-kernel"),
+    )
+
+
+def platform_for(cpu, float_abi=None):
+    """QEMU's Cortex-M0 board has too little memory, so an M3 stands in and is told to fault as an M0 does."""
+    core = cpu.partition("+")[0]
+    if core == "host" or core.startswith("x86"):
+        return Platform(("cc",))
+    if core.startswith("cortex-a"):
+        return _linux(core)
+    if core in ("cortex-m0", "cortex-m0plus"):
+        return _board("mps2-an385", core, float_abi, "-DTRAP_UNALIGNED")
+    boards = {"cortex-m3": "mps2-an385", "cortex-m4": "mps2-an386", "cortex-m55": "mps3-an547"}
+    return _board(boards[core], core, float_abi)
+
+
+def require(*programs):
+    for program in programs:
+        if shutil.which(program) is None:
+            unavailable(f"needs {program}")
+
+
+def call(*command, folder=None):
+    """What a program prints, if it succeeds."""
+    require(command[0])
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0, f"{command[0]} ended with {done.returncode}: {done.stdout}{done.stderr}"
+    return done.stdout
+
+
+class Case(NamedTuple):
+    """An export with a name of its own, its inputs, and arrays like its outputs."""
+
+    exported: object
+    inputs: list
+    outputs: list
+
+
+class Result(NamedTuple):
+    outputs: list
+    stack_bytes: int
+
+
+def build(cases, folder):
+    """The command that runs every case, in `folder`."""
+    platform = platform_for(cases[0].exported.cpu, cases[0].exported.float_abi)
+    require(platform.compiler[0], *platform.emulator[:1])
+    declarations, rows = [], []
+    for exported, inputs, outputs in cases:
+        name, sizes = exported.name, ", ".join(str(array.nbytes) for array in (*inputs, *outputs))
+        (folder / f"{name}.o").write_bytes(exported.object_code)
+        declarations.append(f"Init {name}_init; Run {name}_run;")
+        rows.append(f"{{{name}_init, {name}_run, {exported.arena_bytes}, {len(inputs)}, {len(outputs)}, {{{sizes}}}}},")
+    (folder / "cases.h").write_text("\n".join([*declarations, "static const struct Case cases[] = {", *rows, "};"]))
+    (folder / "inputs.bin").write_bytes(b"".join(array.tobytes() for case in cases for array in case.inputs))
+    objects = sorted({f"{case.exported.name}.o" for case in cases})
+    call(*platform.compiler, "-O1", "-I.", str(_SOURCES / "main.c"), *objects, "-o", "program", folder=folder)
+    return [*platform.emulator, str(folder / "program")]
+
+
+def results(cases, folder):
+    """What the program left in `folder`."""
+    with open(folder / "outputs.bin", "rb") as stream:
+
+        def read(like):
+            return np.frombuffer(stream.read(like.nbytes), like.dtype).reshape(like.shape)
+
+        return [Result([read(like) for like in case.outputs], int(read(np.int32(0)))) for case in cases]
+
+
+def run(cases, folder):
+    """The program fails if a model writes outside its arena and outputs."""
+    call(*build(cases, folder), folder=folder)
+    return results(cases, folder)
