@@ -51,7 +51,8 @@ def test_different_rounding_is_reported_with_its_size(tmp_path):
     assert "the formats round differently" in succeeds(*arguments)
     report = json.loads(succeeds(*arguments, "--json", "--target", "ethos-u55-128", "--quantized-io", "--require-npu"))
     assert report["operators"] == {"conv": 2}
-    assert report["measurement"]["outputs"][0]["snr_db"] > 35
+    (gap,) = report["measurement"]["outputs"]
+    assert gap["largest"] <= 2 * gap["step"]
 
 
 @pytest.mark.parametrize("operators", [False, True], ids=["qdq", "qoperator"])
@@ -79,6 +80,18 @@ def test_uint8_ends_keep_their_type():
 
     assert np.array_equal(p, np.pad(x, ((0, 0), (0, 0), (1, 0), (0, 0)), constant_values=7))
     assert np.array_equal(y, np.clip(p.astype(int) - 10, 0, 255))
+
+
+def test_half_precision_becomes_float32():
+    graph = parse("""
+        x = input : f16[1,2,4,4]
+        w = const random(seed=1) : f16[3,2,3,3]
+        y = conv x w channels_last=false weight_layout=OIK
+        return y
+    """)
+    model, (x,) = Model(graph, "onnx"), noise_for(graph)
+    (got,) = oracles.micro(to_bytes(snugnet.convert(model, keep_io_layout=True).model))([x.astype(np.float32)])
+    np.testing.assert_allclose(got, oracles.onnxruntime(to_bytes(model))([x])[0], atol=5e-3)
 
 
 def test_open_sizes(tmp_path):

@@ -23,6 +23,8 @@ IMAGE_CASES = {
     "ceil_max_pool": "y = MaxPool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1>(a)",
     "padded_max_pool": "y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(a)",
     "dilated_max_pool": "y = MaxPool<kernel_shape=[2,3], strides=[1,2], dilations=[2,2], pads=[1,1,1,1]>(a)",
+    "volume_max_pool": "b = Reshape(a, [1,2,4,9,10]); c = MaxPool<kernel_shape=[2,1,3], strides=[2,2,2]>(b);"
+    "y = Flatten(c)",
     "counting_average": "y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], count_include_pad=1>(a)",
     "padded_average": "y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(a)",
     "ceil_average": "y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1,"
@@ -66,7 +68,7 @@ SIGNAL_CASES = {
 }
 CASES = {name: (IMAGE, STEM + body) for name, body in IMAGE_CASES.items()}
 CASES |= {name: (SIGNAL, body) for name, body in SIGNAL_CASES.items()}
-BEYOND_MICRO = {"gelu", "arg_max"}
+BEYOND_MICRO = {"gelu", "arg_max", "volume_max_pool"}
 
 
 def last(array):
@@ -88,7 +90,7 @@ def converted_runs(name, data):
 def test_float(name):
     result, want, outputs = converted_runs(name, network(*CASES[name]).SerializeToString())
 
-    assert kinds(result.model.graph).count("transpose") == (2 if name == "row_softmax" else 0)
+    assert ("transpose" in kinds(result.model.graph)) == (name in ("row_softmax", "volume_max_pool"))
     for got in outputs:
         np.testing.assert_allclose(got, want, atol=2e-5, rtol=1e-4)
 

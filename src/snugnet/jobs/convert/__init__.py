@@ -16,6 +16,7 @@ from snugnet.jobs.convert.stages import refuse_opaque, run_stages
 from snugnet.jobs.convert.summary import ConversionSummary, Converted, End
 from snugnet.jobs.data import Normalisation, PerChannel, Source
 from snugnet.jobs.optimize import optimize
+from snugnet.passes.lowering.tflite import use_float32
 from snugnet.targets import TargetLike, find_target
 from snugnet.targets.fitting import Fitting
 
@@ -67,6 +68,8 @@ def convert(
         model = model.copy()
         model.graph.freeze_defaults()
         fix_sizes(model.graph, input_shape, required=wanted == "tflite" != source)
+    if wanted == "tflite" != source:
+        use_float32(model.graph)
 
     quantization = None
     if calibration is not None:

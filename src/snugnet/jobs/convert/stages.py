@@ -13,6 +13,7 @@ from snugnet.passes.fit import fit_to_format
 from snugnet.passes.fusion import FUSION_RULES
 from snugnet.passes.layout import to_channels_first, to_channels_last
 from snugnet.passes.layout.orders import Order
+from snugnet.passes.lowering import onnx, tflite
 from snugnet.passes.pads import PAD_RULES
 from snugnet.passes.qdq import collapse_qdq
 
@@ -49,18 +50,14 @@ def run_stages(original: Graph, format: Format, turn_interface: bool) -> Stages:
 
     turned, orders = fused.copy(), {}
     if format == "tflite":
-        from snugnet.passes.lowering.tflite import lower_to_tflite as lower
-        from snugnet.passes.lowering.tflite import signals_as_images
-
         orders = to_channels_last(turned, interface=turn_interface)
-        signals_as_images(turned)
+        tflite.signals_as_images(turned)
     else:
-        from snugnet.passes.lowering.onnx import lower_to_onnx as lower
-
         to_channels_first(turned)
 
     lowered = Model(turned.copy(), format)
     _forget_sources(lowered.graph)
+    lower = tflite.lower_to_tflite if format == "tflite" else onnx.lower_to_onnx
     lower(lowered.graph)
     fit_to_format(lowered)
     return Stages(original, fused, turned, formats.load(formats.to_bytes(lowered)), orders, float_reasons)

@@ -20,7 +20,12 @@ from snugnet.reference.resize import float_taps, nearest_sources
 _PLACE_TOLERANCE = 1e-4
 
 
-def respell_resize(op: Resize, spellings: Iterable[dict[str, Any]], edit: Editor) -> Applied | None:
+def lower_movement(op: Pad | Resize, resizes: Iterable[dict[str, Any]], edit: Editor) -> Applied | None:
+    """Another form of a pad or a resize that a format refuses. `resizes` are the attributes that the format has."""
+    return _pad_by_selection(op, edit) if isinstance(op, Pad) else _respell_resize(op, resizes, edit)
+
+
+def _respell_resize(op: Resize, spellings: Iterable[dict[str, Any]], edit: Editor) -> Applied | None:
     """Give `op` the first of these sets of attributes that reads the same cells. Failing that, gather them."""
     if not (op.input.type.is_static and op.output.type.is_static):
         return None
@@ -52,7 +57,7 @@ def _places(op: Resize, sized_as: Resize) -> list[Array]:
     return [low + (high - low) * weight for low, high, weight in taps]
 
 
-def pad_by_selection(op: Pad, edit: Editor) -> Applied | None:
+def _pad_by_selection(op: Pad, edit: Editor) -> Applied | None:
     """Crop with a slice, and make borders that repeat the tensor's own cells with gathers."""
     if not op.input.type.is_static:
         return None

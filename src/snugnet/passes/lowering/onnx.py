@@ -87,9 +87,7 @@ def keep_stored_values(op: Pool | Resize, edit: Editor) -> Outcome:
 
 @rule(Pad, Resize)
 def lower_movement(op: Pad | Resize, edit: Editor) -> Outcome:
-    if refusal(op) is None:
-        return None
-    return movement.pad_by_selection(op, edit) if isinstance(op, Pad) else movement.respell_resize(op, _RESIZES, edit)
+    return None if refusal(op) is None else movement.lower_movement(op, _RESIZES, edit)
 
 
 _RULES: list[Rule[Any]] = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,14 @@ _RESIZES = [
     {"coordinates": coordinates, "nearest": "tflite", "rounding": Rounding.INTEGER}
     for coordinates in ("asymmetric", "half_pixel", "align_corners")
 ]
+
+
+def use_float32(graph: Graph) -> None:
+    """TFLite computes in no other float type. Inputs and outputs change too."""
+    for value in graph.values():
+        if value.dtype.kind == "f" and value.dtype != np.float32:
+            value.type = replace(value.type, dtype=np.dtype(np.float32))
+            value.data = None if value.data is None else value.data.astype(np.float32)
 
 
 def signals_as_images(graph: Graph) -> None:
@@ -148,9 +157,7 @@ def narrow_indices(op: Gather, edit: Editor) -> Outcome:
 
 @rule(Pad, Resize)
 def lower_movement(op: Pad | Resize, edit: Editor) -> Applied | None:
-    if refusal(op) is None:
-        return None
-    return movement.pad_by_selection(op, edit) if isinstance(op, Pad) else movement.respell_resize(op, _RESIZES, edit)
+    return None if refusal(op) is None else movement.lower_movement(op, _RESIZES, edit)
 
 
 _RULES: list[Rule[Any]] = [
@@ -167,7 +174,7 @@ _RULES: list[Rule[Any]] = [
     windows.rescaling_average,
     share_scale,
     windows.uneven_average,
-    windows.dilated_maximum,
+    windows.maximum_of_taps,
     movement.blocks_first,
     lower_movement,
     plain_arg_reduce,

@@ -136,9 +136,9 @@ def _edges(op: Pool) -> list[tuple[int, int, int]]:
 
 
 @rule(MaxPool)
-def dilated_maximum(op: MaxPool, edit: Editor) -> Outcome:
-    """The maximum of one strided slice for each tap, an axis at a time."""
-    if max(op.dilations) == 1 or max(op.window) == 1 or op.count_pads or not op.input.type.is_static:
+def maximum_of_taps(op: MaxPool, edit: Editor) -> Outcome:
+    """A dilated or 3-D pool, as the maximum of one strided slice for each tap, an axis at a time."""
+    if op.dilations == (1, 1) or max(op.window) == 1 or op.count_pads or not op.input.type.is_static:
         return None
     if outcome := split_activation(op, edit):
         return outcome
