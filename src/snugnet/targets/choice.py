@@ -13,7 +13,7 @@ from snugnet.passes.fit import fit_rule
 from snugnet.passes.layout.rules import merge_views
 from snugnet.passes.legalise.scales import finite_scales
 from snugnet.passes.legalise.strides import drop_idle_stride
-from snugnet.targets.cost.estimate import estimate
+from snugnet.targets.cost.estimate import Estimate, estimate
 from snugnet.targets.neighbourhood import cut_out, neighbours
 from snugnet.targets.placement import place, refusal
 from snugnet.targets.rewrites import REWRITES, Rewrite
@@ -22,8 +22,6 @@ from snugnet.targets.vela.defects import defects, has_defect
 
 _LOOKAHEAD = 2
 """How many further rewrites a trial may make of what the first one leaves."""
-_DOUBT = 0.2
-"""The share of the cycles it changes that a rewrite must save, by the estimate, when only speed is at stake."""
 
 
 @dataclass(frozen=True)
@@ -119,19 +117,18 @@ class Chooser:
         if not changed:
             return [], declined
         unchanged = cut_out(members, edit)[0]
-        score, costs = self._assess(unchanged, {})
-        trials = [Trial(each, graph, self._assess(graph, costs)[0]) for each, graph in changed]
-        return [Trial(None, unchanged, score), *trials], declined
+        score, cost = self._assess(unchanged)
+        trials = [Trial(None, unchanged, score)]
+        for candidate, graph in changed:
+            new_score, new_cost = self._assess(graph)
+            trials.append(Trial(candidate, graph, replace(new_score, doubt=new_cost.doubt_against(cost))))
+        return trials, declined
 
-    def _assess(self, graph: Graph, before: dict[str, float]) -> tuple[Score, dict[str, float]]:
-        """The score, and the cycles that go into each tensor."""
+    def _assess(self, graph: Graph) -> tuple[Score, Estimate]:
         placements = place(graph, self.target)
         cost = estimate(graph, placements, self.target)
-        cycles = {op.output.name: each for op, each in cost.cycles.items()}
-        changed = sum(each for name, each in before.items() if abs(cycles.get(name, 0) - each) > _DOUBT * each / 2)
         on_cpu = sum(not placement.on_npu for placement in placements.values())
-        doubt = _DOUBT * changed + cost.uncertain_cycles
-        return Score(len(defects(placements, self.target)), on_cpu, cost.total, cost.sram_bytes, doubt), cycles
+        return Score(len(defects(placements, self.target)), on_cpu, cost.total, cost.sram_bytes), cost
 
     def _best(self, trials: list[Trial]) -> Trial | None:
         def rank(trial: Trial) -> tuple[float, ...]:

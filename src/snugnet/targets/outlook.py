@@ -13,6 +13,7 @@ from snugnet.targets.cost.estimate import alignment_waste, estimate
 from snugnet.targets.placement import Placement, place
 from snugnet.targets.target import Target
 from snugnet.targets.vela.defects import defects
+from snugnet.targets.vela.patterns import COMPILED
 
 _MOST_NAMED = 3
 
@@ -41,7 +42,7 @@ class Outlook:
     def of(cls, model: Model, target: Target) -> Outlook:
         graph, twins = _as_compiled(model, target)
         placements = place(graph, target)
-        cost = estimate(graph, placements, target) if target.vela else None
+        cost = estimate(graph, placements, target) if target.vela and all(op.kind != COMPILED for op in graph) else None
         # Where several operators became one, the cost goes to one of them, and to the one of that kind if there is one.
         bearers = {twin: op for op, twin in sorted(twins.items(), key=lambda pair: pair[0].kind == pair[1].kind)}
         own = {op: twin for twin, op in bearers.items()}

@@ -14,6 +14,8 @@ from snugnet.targets.cost.timing import BRICK, round_up, time_step
 from snugnet.targets.placement import Placement
 from snugnet.targets.target import Target
 
+_CLOSE, _ROUGH = 0.2, 0.4
+"""The share of an operator's estimate that is not counted on, when a rewrite is to save it."""
 _MACS_A_CYCLE = 32
 """Only to weigh MACs against bytes, on a target whose speed is not known."""
 
@@ -22,16 +24,33 @@ _MACS_A_CYCLE = 32
 class Estimate:
     """`cycles` has the operators on the NPU. One on the CPU counts as nothing, as in Vela.
 
-    `uncertain_cycles` is how far Vela's scheduling alone could move the total.
+    The operators in `rough` can be off by a factor of 2. `uncertain_cycles` is how far Vela's scheduling alone could
+    move the total.
     """
 
     cycles: dict[Op, float]
     sram_bytes: int
     uncertain_cycles: float = 0
+    rough: frozenset[Op] = frozenset()
 
     @property
     def total(self) -> int:
         return round(sum(self.cycles.values()))
+
+    def doubt_against(self, before: Estimate) -> float:
+        """How much of a gain over `before`, the same graph without a rewrite, could be an error of the estimates."""
+        saved = sum(cycles * (_ROUGH if op in before.rough else _CLOSE) for op, cycles in before._apart(self).items())
+        added = sum(cycles for op, cycles in self._apart(before).items() if op in self.rough)
+        return saved + added + self.uncertain_cycles
+
+    def _apart(self, other: Estimate) -> dict[Op, float]:
+        """The operators whose output takes a clearly different time in `other`, or is not there."""
+        theirs = {op.output.name: cycles for op, cycles in other.cycles.items()}
+        return {
+            op: cycles
+            for op, cycles in self.cycles.items()
+            if abs(theirs.get(op.output.name, 0) - cycles) > _CLOSE / 2 * cycles
+        }
 
 
 def estimate(graph: Graph, placements: Mapping[Op, Placement], target: Target) -> Estimate:
@@ -43,7 +62,9 @@ def estimate(graph: Graph, placements: Mapping[Op, Placement], target: Target) -
     cycles, slack = {}, 0.0
     for op in delegated:
         cycles[op], slack = _cycles(op, storage, npu, slack)
-    return Estimate(cycles, storage.sram_bytes(), storage.spill_cycles())
+    # An Ethos-U85 picks the blocks for these by rules that the estimate does not follow.
+    rough = (op for op in delegated if npu.keeps_accumulators and isinstance(op, ops.Transpose | ops.ConvTranspose))
+    return Estimate(cycles, storage.sram_bytes(), storage.spill_cycles(), frozenset(rough))
 
 
 def _cycles(op: Op, storage: Storage, npu: Accelerator, slack: float) -> tuple[float, float]:

@@ -142,7 +142,7 @@ def _transposed_steps(op: ops.ConvTranspose, source: Access, result: Access, sto
     if max(op.strides) <= 2 and not storage.npu.keeps_accumulators:
         yield Step("conv", source, result, _pair(op.kernel), weight_bytes=_encoded(op.weights))
         return
-    phases = math.prod(op.strides)
+    phases = math.prod(map(min, op.strides, op.kernel))
     kernel = _pair(tuple(max(taps // stride, 1) for taps, stride in zip(op.kernel, op.strides, strict=True)))
     yield Step(
         "conv", source, replace(result, bricks=False), kernel, weight_bytes=_encoded(op.weights, phases), count=phases
@@ -172,10 +172,7 @@ def _transposition_steps(
     for number, (box, turn) in enumerate(swaps, 1):
         given, made = source if number == 1 else between, result if number == len(swaps) else between
         turned = box[turn[0]], box[turn[1]], box[turn[2]]
-        if storage.npu.keeps_accumulators:
-            yield Step("pool", replace(given, box=box), replace(made, box=box))
-        else:
-            yield Step("transpose", replace(given, box=box), replace(made, box=turned))
+        yield Step("transpose", replace(given, box=box), replace(made, box=turned))
 
 
 _Swap = tuple[Box, tuple[int, int, int]]

@@ -128,8 +128,8 @@ class Storage:
                 return True
             if isinstance(op, ops.Conv) and op.groups > 1 and not op.is_depthwise:
                 return True
-        if isinstance(value.producer, ops.Pad) and value.producer not in self.free:
-            return True
+        if isinstance(pad := value.producer, ops.Pad):
+            return pad.mode != "constant" or any(pad.widths[-1]) or any(map(self._reads_part_of_rows, value.uses))
         if isinstance(value.producer, ops.Concat) and value.producer.axis == len(value.shape or ()) - 1:
             return any(box_of(part)[2] % BRICK for part in value.producer.inputs)
         return any(self._reads_part_of_rows(op) for op in value.uses)

@@ -86,7 +86,7 @@ def time_step(step: Step, npu: Accelerator) -> Timing:
         return _time_elementwise(step, npu)
     micro = _micro_block(step, npu)
     read, made = _blocks(step, npu, micro)
-    if step.unit == "transpose":
+    if step.unit == "transpose" and not npu.keeps_accumulators:
         written = result.traffic(made, math.prod(result.box), writing=True)
         return Timing(0, (source.traffic(read, math.prod(source.box)) + written) / npu.sram.bandwidth)
 
@@ -161,7 +161,7 @@ def _block_cycles(step: Step, npu: Accelerator, micro: Box, near: Box, block: Bo
     heights, widths = ([min(size - at, _WINDOW_PART) for at in range(0, size, _WINDOW_PART)] for size in step.kernel)
     parts = [height * width for height in heights for width in widths]
     cores = 1 if npu.keeps_accumulators else npu.cores
-    if step.unit == "pool":
+    if step.unit in ("pool", "transpose"):
         return sum(max(taps, 4) for taps in parts) * positions * slabs * 4 * step.source.itemsize / cores
     # The weight decoder needs this long for each micro block's weights, however few positions use them.
     decoding = 4 * micro[2] * cores / npu.cores
