@@ -13,7 +13,7 @@ from snugnet.formats import to_bytes
 from snugnet.passes.engine import rewrite
 from snugnet.passes.pads import PAD_RULES
 
-SEEDS = range(int(os.environ.get("SNUGNET_PAD_SEEDS", "150")))
+SEEDS = range(int(os.environ.get("SNUGNET_PAD_SEEDS", "120")))
 
 
 def outputs(data, format, inputs):

@@ -108,6 +108,17 @@ class _Draft:
         attributes = f"groups={self.channels // depth} weight_layout={layout} {self.window(dilated=True)}"
         return self.op(f"conv {self.now} {weights} {self.add(f'const {bias}')} {attributes}", self.quant(100, 0.2))
 
+    def transposed(self):
+        if self.dtype == "u8":
+            return self.conv()
+        rng, strides = self.rng, tuple(self.rng.randint(1, min(taps, 2)) for taps in self.taps)
+        shape = [self.channels, 2, *self.taps] if self.onnx else [2, *self.taps, self.channels]
+        weights = self.add(f"const random(seed=1) : {self.dtype}{shape} {self.quant(0, 0.01)}")
+        excess = [taps - stride for taps, stride in zip(self.taps, strides, strict=True)]
+        crops = tuple((rng.randint(1, 4), rng.randint(1, 4)) if self.onnx else (n // 2, n - n // 2) for n in excess)
+        attributes = f"strides={strides} padding={crops}" + " channels_last=false weight_layout=IOK" * self.onnx
+        return self.op(f"conv_transpose {self.now} {weights} {attributes}", self.quant(100, 0.2))
+
     def pool(self):
         kind = self.rng.choice(["max_pool", "max_pool", "average_pool"] if self.dtype != "u8" else ["max_pool"])
         attributes = self.window(dilated=self.onnx and kind == "max_pool")
@@ -122,7 +133,9 @@ def _text(rng, format):
     for step, chance in ((draft.pointwise, 0.4), (draft.pad, 1), (draft.pointwise, 0.3), (draft.pad, 0.15)):
         if rng.random() < chance:
             step()
-    outputs = [rng.choice([draft.conv, draft.conv, draft.pool])() for _ in range(rng.choice([1, 1, 1, 2]))]
+    outputs = [
+        rng.choice([*[draft.conv] * 4, *[draft.pool] * 2, draft.transposed])() for _ in range(rng.choice([1, 1, 1, 2]))
+    ]
     outputs += [draft.now] * (rng.random() < 0.05)
     return "\n".join([*draft.lines, "return " + ", ".join(outputs)])
 
@@ -133,5 +146,5 @@ def padded_model(seed, format):
         try:
             return Model(parse(_text(rng, format)), format)
         except ModelError as error:
-            if "does not fit an axis" not in str(error):
+            if "does not fit an axis" not in str(error) and "leave no output" not in str(error):
                 raise
