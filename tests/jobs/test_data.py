@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -65,11 +67,12 @@ def test_a_folder_is_searched_and_strays_are_skipped(photo, tmp_path):
     (tmp_path / ".DS_Store").write_text("")
     (tmp_path / "more").mkdir()
     np.save(tmp_path / "more" / "two.npy", np.stack([PIXELS, PIXELS]))
+    shutil.make_archive(tmp_path / "backup", "zip", tmp_path, "notes.txt")
 
-    with pytest.warns(UserWarning, match="notes.txt") as caught:
+    with pytest.warns(UserWarning, match="notes.txt|backup.zip") as caught:
         samples = read(tmp_path, "u8[1,6,8,3]")
 
-    assert len(caught) == 1
+    assert len(caught) == 2
     np.testing.assert_array_equal(samples, [[PIXELS[None]]] * 3)
 
 

@@ -36,12 +36,12 @@ def field_types(cls: type[Op]) -> dict[str, Any]:
     return get_type_hints(cls, localns={"Graph": Graph})
 
 
-def spellings() -> dict[str, tuple[type[Any], dict[str, Any]]]:
+def spellings() -> dict[str, tuple[Any, dict[str, Any]]]:
     """Each operator's word, with its class and the attributes that the word implies."""
     classes = [Op]
     for cls in classes:
         classes.extend(cls.__subclasses__())
-    words: dict[str, tuple[type[Any], dict[str, Any]]] = {}
+    words: dict[str, tuple[Any, dict[str, Any]]] = {}
     for cls in classes:
         words.setdefault(cls.mnemonic(), (cls, {}))
         if "function" in cls.attribute_names():

@@ -19,6 +19,10 @@ _NPY, _ZIP, _EMPTY_ZIP = b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06"
 _DAMAGE = (ValueError, TypeError, EOFError, OSError, OverflowError, RuntimeError, SyntaxError, TokenError)
 
 
+class StrayFileError(InputError):
+    """A file is neither NumPy's nor an image that can be read. In a folder it is skipped."""
+
+
 def is_array_file(path: Path) -> bool:
     """By content, whatever the name."""
     try:
@@ -35,13 +39,13 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
         if isinstance(content, np.ndarray):
             return content
         with content:
-            arrays = dict(content)
+            arrays = dict(content) if all(name.endswith(".npy") for name in content.zip.namelist()) else {}
     except (*_DAMAGE, zipfile.BadZipFile, zlib.error) as error:
         if "object" in str(error).lower():
             raise InputError(f"{path} holds pickled Python objects, which snugnet does not load") from None
         raise InputError(f"{path} is a damaged NumPy file: {error}") from None
     if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
-        raise InputError(f"{path} is a zip archive, but not one of NumPy arrays")
+        raise StrayFileError(f"{path} is a zip archive, but not one of NumPy arrays")
     return arrays
 
 
@@ -71,7 +75,7 @@ def fits(shape: tuple[int, ...], value: Value) -> bool:
 
 
 def as_input(array: Array, value: Value, origin: str) -> Array:
-    """The array as `value` needs it. A missing or spare batch axis, the byte order and a float's width are put right."""
+    """The array as `value` needs it. A missing or spare batch axis, byte order and a float's width are put right."""
     same_numbers = array.dtype.newbyteorder("=") == value.dtype or array.dtype.kind == value.dtype.kind == "f"
     if not same_numbers:
         hint = ""

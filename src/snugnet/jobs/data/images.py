@@ -13,6 +13,7 @@ import numpy as np
 from snugnet.errors import InputError
 from snugnet.ir import Array, Value
 from snugnet.ir.types import shape_text, value_range
+from snugnet.jobs.data.arrays import StrayFileError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -22,10 +23,6 @@ PerChannel = float | Sequence[float] | None
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # Pillow would hand some other formats, such as PostScript, to an outside program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000", "TGA")
-
-
-class UnreadableImageError(InputError):
-    """A file is no image, or a damaged one."""
 
 
 @dataclass(frozen=True)
@@ -123,9 +120,9 @@ def _decoded(path: Path) -> Image:
             assert image is not None
             return _eight_bit(image)
     except UnidentifiedImageError:
-        raise UnreadableImageError(f"{path} is neither an image nor a .npy or .npz file") from None
+        raise StrayFileError(f"{path} is neither an image nor a .npy or .npz file") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise UnreadableImageError(f"cannot read the image {path}: {error}") from None
+        raise StrayFileError(f"cannot read the image {path}: {error}") from None
 
 
 def _eight_bit(image: Image) -> Image:

@@ -14,8 +14,8 @@ import numpy as np
 from snugnet.errors import InputError
 from snugnet.files import PathLike
 from snugnet.ir import Array, Value
-from snugnet.jobs.data.arrays import as_input, fits, is_array_file, read_arrays
-from snugnet.jobs.data.images import Normalisation, UnreadableImageError, read_image
+from snugnet.jobs.data.arrays import StrayFileError, as_input, fits, is_array_file, read_arrays
+from snugnet.jobs.data.images import Normalisation, read_image
 
 Source: TypeAlias = PathLike | Array | Mapping[str, Any] | Iterable[Any]
 """An image, a .npy or .npz file, a folder of them, an array, arrays or files by input name, or an iterable of these."""
@@ -75,7 +75,7 @@ class _Reader:
             if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts):
                 try:
                     yield from self._file(path)
-                except UnreadableImageError as error:
+                except StrayFileError as error:
                     warnings.warn(f"skipped a file: {error}", stacklevel=2)
 
     def _file(self, path: Path) -> Iterator[Sample]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from snugnet.ir import Array, Graph, Value
 from snugnet.ir.ops import ArgReduce, DetectionPostProcess
+from snugnet.reference.quantization import dequantize
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,7 @@ def rank_classes(graph: Graph, arrays: Sequence[Array], names: Mapping[int, str]
 
 
 def real_values(value: Value, array: Array) -> Array:
-    if value.quant is None or array.dtype.kind == "f":
-        return array.astype(np.float64)
-    scales, zero_points = value.quant.broadcast(array.ndim)
-    return np.asarray((array - zero_points) * scales, np.float64)
+    return np.asarray(array if value.quant is None else dequantize(value, array), np.float64)
 
 
 def _scored_classes(graph: Graph, results: Mapping[Value, Array], labelled: int) -> tuple[Array, Array] | None:
