@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
@@ -25,11 +26,16 @@ if TYPE_CHECKING:
 
 Weighted = ops.Convolution | ops.FullyConnected
 
+_MOST_PHASES = 4096
+"""Of a transposed convolution. Each has its own packed weights and its own step, however small the output is."""
+
 
 def has_kernel(op: Op) -> TypeGuard[Weighted]:
     if not isinstance(op, Weighted) or any(value.data is None for value in op.inputs[1:]):
         return False
     if isinstance(op, ops.Convolution) and (not op.channels_last or len(op.strides) > 3):
+        return False
+    if isinstance(op, ops.ConvTranspose) and math.prod(op.strides) > _MOST_PHASES:
         return False
     source, weights = op.input, op.weights
     if source.dtype not in (np.int8, np.uint8, np.int16) or weights.dtype not in (np.int8, np.uint8):
@@ -148,6 +154,6 @@ def _scaling(op: Weighted, bias: Array, start: Array, reach: Array | int, isa: I
     else:
         negatives = output_bounds(op)[0] < op.output.real_zero
         multipliers = parameters.linear_multipliers(op)
-        down = down_scaling(multipliers, np.abs(bias) + reach, negatives) if isa.rounds_shifts else None
+        down = down_scaling(multipliers, negatives) if isa.rounds_shifts else None
         scaling, fields = down or fixed_scaling(multipliers, bias - reach, bias + reach, 0, negatives)
     return scaling, {"bias": start, **fields}
