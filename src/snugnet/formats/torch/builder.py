@@ -115,6 +115,7 @@ class Builder:
     def emit_all(self, op: Op, *, dtype: DTypeLike | None = None, quant: Quant | None = None) -> list[Value]:
         op.rounding = ops.Rounding.FLOAT
         self.graph.emit(op, self.stem, dtype=dtype, quant=quant)
+        op.name = op.output.name
         for value in op.outputs:
             check_tensor(value)
         # A dequantised constant stays, since it is how a graph says that weights are quantised.

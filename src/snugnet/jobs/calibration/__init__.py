@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
+from itertools import chain, islice
 
 from snugnet.errors import InputError
-from snugnet.ir import Format, Graph, Model, Op, validate
+from snugnet.ir import Format, Model, Op, validate
+from snugnet.jobs.calibration.equalise import equalise
 from snugnet.jobs.calibration.int8 import Int8Graph, to_int8
-from snugnet.jobs.calibration.noise import layer_noise, output_snr
+from snugnet.jobs.calibration.noise import Fidelity, layer_noise
 from snugnet.jobs.calibration.prepare import prepare
 from snugnet.jobs.calibration.ranges import METHODS, RangeChooser
 from snugnet.jobs.calibration.selection import int8_operators, named_operators, stays_float, tail_operators
 from snugnet.jobs.calibration.sharing import choose_parameters
-from snugnet.jobs.calibration.statistics import Statistics, observe
+from snugnet.jobs.calibration.statistics import observe
 from snugnet.jobs.calibration.summary import QuantizationSummary
-from snugnet.jobs.data import Normalisation, Source, read_samples
+from snugnet.jobs.data import Normalisation, Sample, Source, read_samples
 
 __all__ = ["QuantizationSummary", "Settings", "calibrate"]
 
-_WORTH_A_FLOAT_TAIL_DB = 1.0
+_TO_EQUALISE = 8
+"""How many samples set the channels' gains, which must be known before any range is measured."""
+_CLEAR_GAIN_DB = 0.4
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,14 @@ class Settings:
 class _Candidate:
     method: str
     int8: Int8Graph
-    snr_db: float
+    fidelity: Fidelity
+
+
+def _better(plain: _Candidate, other: _Candidate) -> _Candidate:
+    """Clipping and float operators have costs that a few samples do not show, so `other` must win clearly."""
+    ours, theirs = plain.fidelity, other.fidelity
+    wins = (theirs.same_top_class or 0, theirs.mean_db) > (ours.same_top_class or 0, ours.mean_db + _CLEAR_GAIN_DB)
+    return other if wins else plain
 
 
 def calibrate(model: Model, data: Source, format: Format, settings: Settings) -> tuple[Model, QuantizationSummary]:
@@ -51,19 +63,31 @@ def calibrate(model: Model, data: Source, format: Format, settings: Settings) ->
     graph.freeze_defaults()
     prepare(graph, format if format == model.format else "torch")
     kept = named_operators(graph, settings.keep_float)
-    statistics = observe(graph, read_samples(data, graph.inputs, settings.normalisation))
+    samples = read_samples(data, graph.inputs, settings.normalisation)
+    first = [Sample(each.origin, [array.copy() for array in each.arrays]) for each in islice(samples, _TO_EQUALISE)]
+    equalise(graph, first)
+    statistics = observe(graph, chain(first, samples))
+
+    def attempt(method: str, kept_float: set[Op]) -> _Candidate:
+        operators, chooser = int8_operators(graph, kept_float), RangeChooser(method, settings.percentile)
+        int8 = to_int8(graph, operators, choose_parameters(graph, operators, statistics, chooser), statistics)
+        return _Candidate(method, int8, Fidelity.of(int8.graph, statistics.held))
 
     methods = METHODS if settings.ranges == "auto" else (settings.ranges,)
-    candidates = _try(graph, statistics, kept, [RangeChooser(method, settings.percentile) for method in methods])
-    best = max(candidates, key=lambda candidate: candidate.snr_db)
+    best = reduce(_better, (attempt(method, kept) for method in methods))
     # An ONNX runtime has floats, and one scale seldom suits all that a detector's tail puts together.
     if format == "onnx" and (tail := tail_operators(graph) - kept):
-        (other,) = _try(graph, statistics, kept | tail, [RangeChooser(best.method, settings.percentile)])
-        best = other if other.snr_db > best.snr_db + _WORTH_A_FLOAT_TAIL_DB else best
+        best = _better(best, attempt(best.method, kept | tail))
 
-    layers, outputs = layer_noise(graph, best.int8, statistics.held)
-    floats = stays_float(graph, best.int8.operators)
-    summary = QuantizationSummary(statistics.count, len(statistics.held), best.method, layers, outputs, floats)
+    summary = QuantizationSummary(
+        samples=statistics.count,
+        measured_samples=len(statistics.held),
+        ranges=best.method,
+        layers=layer_noise(graph, best.int8, statistics.held),
+        output_snr_db={value.name: db for value, db in zip(graph.outputs, best.fidelity.output_db, strict=True)},
+        same_top_class=best.fidelity.same_top_class,
+        float_operators=stays_float(graph, best.int8.operators),
+    )
     model.graph = best.int8.graph
     if model.format == format:
         _fit_own_format(model)
@@ -83,15 +107,3 @@ def _fit_own_format(model: Model) -> None:
 
         allow_per_channel_scales(model)
         lower_to_onnx(model.graph)
-
-
-def _try(graph: Graph, statistics: Statistics, kept: set[Op], choosers: list[RangeChooser]) -> list[_Candidate]:
-    operators = int8_operators(graph, kept)
-    built = [
-        to_int8(graph, operators, choose_parameters(graph, operators, statistics, chooser), statistics)
-        for chooser in choosers
-    ]
-    return [
-        _Candidate(chooser.method, int8, output_snr(int8.graph, statistics))
-        for chooser, int8 in zip(choosers, built, strict=True)
-    ]

@@ -96,7 +96,7 @@ class _Builder:
 
     def _layer_operands(self, layer: Layer) -> list[Value]:
         given, result = self._parameters[layer.input], self._parameters[layer.output]
-        weights, bias = quantise_layer(layer, given, result, self._statistics.means[layer.input][0])
+        weights, bias = quantise_layer(layer, given, result, self._statistics)
         return [
             self._form(layer.input, given),
             self.graph.constant(f"{layer.weights.name}_int8", *weights),

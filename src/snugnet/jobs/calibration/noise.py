@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from snugnet.ir.ops import Dequantize, Quantize, Rounding
 from snugnet.jobs.calibration.int8 import Int8Graph
 from snugnet.jobs.calibration.selection import layer_name
 from snugnet.jobs.calibration.sharing import ignores_extremes
-from snugnet.jobs.calibration.statistics import Run, Statistics
+from snugnet.jobs.calibration.statistics import Run
 from snugnet.jobs.calibration.summary import LayerNoise
+from snugnet.jobs.run.classes import class_count
 from snugnet.passes.clamps import clamp_bounds
 from snugnet.passes.qdq import selects_cells
 from snugnet.progress import track
@@ -44,32 +46,43 @@ class _Meter:
         return max(min(10 * math.log10(self._signal / self._noise), _MOST_DB), -_MOST_DB)
 
 
-def output_snr(graph: Graph, statistics: Statistics) -> float:
-    """The mean over the outputs, in dB."""
-    meters = [_Meter() for _ in graph.outputs]
-    for run in track(statistics.held, "Choosing ranges"):
-        for meter, want, got in zip(meters, run.outputs, evaluate(graph, run.inputs), strict=True):
-            meter.add(want, got)
-    return sum(meter.db for meter in meters) / len(meters)
+@dataclass(frozen=True)
+class Fidelity:
+    """Of a graph's outputs to the float model's."""
+
+    output_db: tuple[float, ...]
+    same_top_class: int | None
+    """On how many samples a classifier's top class is the float model's. None for any other model."""
+
+    @classmethod
+    def of(cls, graph: Graph, runs: Sequence[Run]) -> Fidelity:
+        meters, matches = [_Meter() for _ in graph.outputs], 0
+        is_classifier = class_count(graph) is not None
+        for run in track(runs, "Choosing ranges"):
+            for meter, want, got in zip(meters, run.outputs, evaluate(graph, run.inputs), strict=True):
+                meter.add(want, got)
+                matches += is_classifier and bool(want.argmax() == got.argmax())
+        return cls(tuple(meter.db for meter in meters), matches if is_classifier else None)
+
+    @property
+    def mean_db(self) -> float:
+        return sum(self.output_db) / len(self.output_db)
 
 
-def layer_noise(graph: Graph, int8: Int8Graph, runs: Sequence[Run]) -> tuple[tuple[LayerNoise, ...], dict[str, float]]:
-    """The noise of each int8 operator that computes, worst first, and the ratio of each output."""
+def layer_noise(graph: Graph, int8: Int8Graph, runs: Sequence[Run]) -> tuple[LayerNoise, ...]:
+    """The noise of each int8 operator that computes, worst first."""
     layers = [op for op in int8.graph if op.outputs and is_quantized(op.output) and _computes(op)]
     total: dict[Value, _Meter] = defaultdict(_Meter)
     own: dict[Value, _Meter] = defaultdict(_Meter)
     for run in track(runs, "Measuring noise"):
         reals, stored = evaluate_all(graph, run.inputs), evaluate_all(int8.graph, run.inputs)
-        for value, want in zip(int8.graph.outputs, run.outputs, strict=True):
-            total[value].add(want, stored[value])
         for op in layers:
             exact = [_as_stored(v, reals[int8.originals[v]]) if v.data is None else v.data for v in op.inputs]
             want = _as_read(op.output, int8.originals[op.output], reals[int8.originals[op.output]])
             total[op.output].add(want, dequantize(op.output, stored[op.output]))
             own[op.output].add(want, dequantize(op.output, evaluate_op(op, exact)[0]))
     found = (_entry(op, int8.originals[op.output], total[op.output], own[op.output]) for op in layers)
-    outputs = {value.name: total[value].db for value in int8.graph.outputs}
-    return tuple(sorted(found, key=lambda layer: layer.snr_db)), outputs
+    return tuple(sorted(found, key=lambda layer: layer.snr_db))
 
 
 def _computes(op: Op) -> bool:

@@ -17,7 +17,7 @@ from snugnet.passes.qdq import data_inputs, selects_cells
 
 
 def layer_name(op: Op) -> str:
-    return op.output.name
+    return op.name or op.output.name
 
 
 def _has_int8_form(op: Op) -> bool:
@@ -33,7 +33,11 @@ def _has_int8_form(op: Op) -> bool:
         return not op.log
     if isinstance(op, Pad) and np.isnan(op.fill):
         return False
-    return selects_cells(op) or isinstance(op, AveragePool | MaxPool | MatMul | Resize) or op.kind in ("mean", "concat")
+    return (
+        selects_cells(op)
+        or isinstance(op, AveragePool | MaxPool | MatMul | Resize)
+        or op.kind in ("mean", "reduce_sum", "concat")
+    )
 
 
 def int8_operators(graph: Graph, kept_float: set[Op]) -> set[Op]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from snugnet.ir import Graph, Op, Quant, Value
-from snugnet.ir.ops import AveragePool, Concat, MaxPool, Resize, ShapeOf, Softmax, Stack, Unary
+from snugnet.ir.ops import ArgReduce, AveragePool, Concat, MaxPool, Resize, ShapeOf, Softmax, Stack, Unary
 from snugnet.jobs.calibration.ranges import Demand, RangeChooser, hull, int8_parameters
 from snugnet.jobs.calibration.statistics import Statistics
 from snugnet.jobs.calibration.weights import WEIGHT_LIMIT
@@ -60,6 +60,12 @@ def _sensitive_range(reader: Op) -> Bounds:
     if isinstance(reader, Unary) and reader.function == "hard_sigmoid" and reader.alpha > 0:
         return -reader.beta / reader.alpha, (1 - reader.beta) / reader.alpha
     return clamp_bounds(reader) or _SATURATION.get(reader.kind, _UNBOUNDED)
+
+
+def _needs_extremes(readers: list[Op]) -> bool:
+    """The largest scores decide a class. Under a mean, rounding errors cancel and those of clipping do not."""
+    ranks = any(isinstance(op, Softmax | ArgReduce) for op in readers)
+    return ranks or all(op.kind in ("mean", "reduce_sum") for op in readers)
 
 
 def ignores_extremes(reader: Op) -> bool:
@@ -112,7 +118,7 @@ def _add_demands(graph: Graph, groups: dict[Value, _Group], int8: set[Op], stati
         is_result = is_stored and value in outputs
         if readers or is_result:
             bounds = _UNBOUNDED if is_result else hull([_sensitive_range(op) for op in readers])
-            whole = is_result or any(isinstance(op, Softmax) or op.kind == "arg_max" for op in readers)
+            whole = is_result or _needs_extremes(readers)
             group.demands.append(Demand(statistics.histograms[value], bounds, whole))
         joins[group].update(op for op in readers if op in int8 and joins_inputs(op))
         if is_result or not joins[group].issuperset(readers) or len(joins[group]) > 1:

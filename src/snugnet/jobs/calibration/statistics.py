@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from snugnet.errors import InputError
-from snugnet.ir import Array, Graph, Value
+from snugnet.ir import Array, Graph, Op, Value
+from snugnet.ir.ops import Conv
+from snugnet.jobs.calibration.rounding import WindowCovariance, is_small
 from snugnet.jobs.data import Sample
 from snugnet.passes.operands import Layer
 from snugnet.progress import track
@@ -68,6 +70,7 @@ class Statistics:
     histograms: dict[Value, Histogram] = field(default_factory=dict)
     means: dict[Value, tuple[Array, int]] = field(default_factory=dict)
     """Of each layer's input: the mean of the samples that are as large as the first, and their number."""
+    covariances: dict[Op, WindowCovariance] = field(default_factory=dict)
     held: list[Run] = field(default_factory=list)
     """A few samples, drawn evenly from all, on which noise is measured."""
 
@@ -75,6 +78,7 @@ class Statistics:
 def observe(graph: Graph, samples: Iterable[Sample]) -> Statistics:
     statistics, draw = Statistics(), random.Random(0)
     layer_inputs = {op.input for op in graph if isinstance(op, Layer)}
+    statistics.covariances = {op: WindowCovariance(op) for op in graph if isinstance(op, Conv) and is_small(op)}
     for sample in track(samples, "Calibrating"):
         for value, array in zip(graph.inputs, sample.arrays, strict=True):
             if array.dtype.kind == "f" and not np.isfinite(array).all():
@@ -92,6 +96,8 @@ def observe(graph: Graph, samples: Iterable[Sample]) -> Statistics:
                 mean, count = statistics.means.get(value, (array, 0))
                 if mean.shape == array.shape:
                     statistics.means[value] = mean + (array - mean) / (count + 1), count + 1
+        for conv, covariance in statistics.covariances.items():
+            covariance.add(tensors[conv.input], tensors[conv.output].shape)
         statistics.count += 1
         place = len(statistics.held) if statistics.count <= _MOST_HELD else draw.randrange(statistics.count)
         if place < _MOST_HELD:

@@ -30,6 +30,8 @@ class QuantizationSummary:
     layers: tuple[LayerNoise, ...]
     """Worst first."""
     output_snr_db: dict[str, float]
+    same_top_class: int | None
+    """On how many of the measured samples a classifier's top class is the float model's. None for other models."""
     float_operators: tuple[str, ...]
 
     def to_json(self) -> dict[str, Any]:
@@ -51,6 +53,8 @@ class QuantizationSummary:
                 f"the worst of them alone is {worst.name}, at {worst.own_snr_db:.1f} dB"
             )
         yield from (f"Output {name!r}: {db:.1f} dB." for name, db in self.output_snr_db.items())
+        if self.same_top_class is not None:
+            yield f"The top class is the float model's on {self.same_top_class} of {self.measured_samples}."
         if floats := self.float_operators:
             more = f" and {len(floats) - 5:,} more" if len(floats) > 5 else ""
             yield f"Still in float: {', '.join(floats[:5])}{more}."

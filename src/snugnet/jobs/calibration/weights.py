@@ -6,6 +6,7 @@ import numpy as np
 
 from snugnet.ir import Array, Quant, Value
 from snugnet.ir.ops import Activation, ConvTranspose, WeightLayout
+from snugnet.jobs.calibration.statistics import Statistics
 from snugnet.passes.operands import Layer, channel_axis, unit_count, units_axis
 from snugnet.reference import evaluate_op
 
@@ -15,7 +16,7 @@ _BIAS_LIMIT = 2**30
 _LEAST_MULTIPLIER = 2.0**-24
 
 
-def quantise_layer(layer: Layer, given: Quant, result: Quant, mean_input: Array) -> list[tuple[Array, Quant]]:
+def quantise_layer(layer: Layer, given: Quant, result: Quant, statistics: Statistics) -> list[tuple[Array, Quant]]:
     """The weights, symmetric with a scale for each output channel, and the bias, for these input and output scales."""
     weights = layer.weights.array.astype(np.float64)
     bias = np.zeros(unit_count(layer)) if layer.bias is None else layer.bias.array.reshape(-1).astype(np.float64)
@@ -29,11 +30,12 @@ def quantise_layer(layer: Layer, given: Quant, result: Quant, mean_input: Array)
     quant = Quant.of(np.maximum(np.maximum(for_weights, for_bias), for_multiplier), 0, axis)
 
     scales = quant.broadcast(weights.ndim)[0]
-    steps = np.rint(weights / scales).clip(-WEIGHT_LIMIT, WEIGHT_LIMIT)
-    bias -= _mean_output(layer, steps * scales - weights, mean_input)
+    covariance = statistics.covariances.get(layer)
+    steps = covariance.round(weights / scales, WEIGHT_LIMIT) if covariance else np.rint(weights / scales)
+    bias -= _mean_output(layer, steps * scales - weights, statistics.means[layer.input][0])
     sum_scales = np.float32(given.scale) * np.resize(scales.reshape(-1), len(bias))
     sums = np.rint(bias / sum_scales).clip(-_BIAS_LIMIT, _BIAS_LIMIT)
-    return [(steps.astype(np.int8), quant), (sums.astype(np.int32), Quant.of(sum_scales, 0, 0))]
+    return [(steps.astype(np.int8, order="C"), quant), (sums.astype(np.int32), Quant.of(sum_scales, 0, 0))]
 
 
 def _scale_axis(layer: Layer) -> int:

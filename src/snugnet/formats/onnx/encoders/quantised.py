@@ -65,9 +65,11 @@ def operand_quants(op: Op) -> list[Quant | None]:
         given, weights = quants[:2]
         if given is not None and weights is not None and given.per_tensor and op.bias.type.rank:
             scales = np.float32(given.scale) * np.array(weights.scales, np.float32)
-            # The scales of a grouped transposed convolution's weights span one group.
-            repeats = op.groups if isinstance(op, ops.ConvTranspose) and not weights.per_tensor else 1
-            quants[2] = Quant.of(np.tile(scales, repeats), 0, axis=op.bias.type.rank - 1)
+            # The scales of a grouped transposed convolution's weights span one group, or have one for each group.
+            if isinstance(op, ops.ConvTranspose) and not weights.per_tensor:
+                spread = np.repeat if weights.axis == 0 else np.tile
+                scales = spread(scales, op.filter_shape[0] // len(scales))
+            quants[2] = Quant.of(scales, 0, axis=op.bias.type.rank - 1)
     return quants
 
 
