@@ -10,6 +10,7 @@ INPUTS = """
     plain = input : i8[1,4,4,2]
     real = input : f32[1,4,4,2]
     any = input : f32[...]
+    empty = input : i8[1,0,4,2] q(inf, 1)
     w = const 1 : i8[2,1,1,2] q(0.5, 0)
     far = const [0,4] : i32[2]
 """
@@ -40,6 +41,9 @@ INPUTS = """
         ("gather_nd q far", "beyond an axis of 4"),
         ("gather q real", "must hold integers"),
         ("space_to_depth any block=0", "positive block"),
+        ("softmax empty axis=3", "infinite scale"),
+        ("max_pool empty window=(1,1) padding=same_upper", "empty axis"),
+        ("resize q mode=nearest sizes=(1,20000000)", "axis beyond the limit"),
         ("arg_max q axis=1", "int32 or int64"),
     ],
 )

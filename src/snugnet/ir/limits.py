@@ -13,5 +13,7 @@ MAX_UNPACKED_CELLS = 1 << 27
 """In all of a file's sparse and 4-bit tensors."""
 MAX_WINDOW = 1 << 20
 """The cells of a window, a stride or a window's padding, along one axis."""
+MAX_RESIZED_AXIS = 1 << 24
+"""Resizing finds its source cells in float32, which counts no further."""
 MAX_REFERENCE_CELLS = 1 << 26
 """In a tensor that the reference computes: it holds several copies of 8 bytes a cell."""

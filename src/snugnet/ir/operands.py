@@ -61,6 +61,8 @@ def _require_scales(op: Op, inputs: Sequence[Value]) -> None:
     for value in inputs:
         if not _is_quantised(value):
             op.fail(f"its output is quantised but tensor {value.name!r} has no scale")
+        if value.data is None and value.q.scales == (math.inf,):
+            op.fail(f"its input {value.name!r} has an infinite scale")
     for value in op.outputs:
         if any(value.quant != each.quant for each in inputs):
             _require_divisor(op, value)
@@ -95,6 +97,8 @@ def _require_window_within_limit(op: ops.Windowed) -> None:
         op.fail(f"its window, strides or pads exceed the limit of {limits.MAX_WINDOW:,} cells")
     if op.input.shape is not None and pads:
         batch, sizes, channels = op.split(op.input.shape)
+        if 0 in sizes:
+            op.fail("its window slides along an empty axis")
         padded = [known_product((size,)) + sum(pair) for size, pair in zip(sizes, pads, strict=True)]
         if known_product((batch, *padded, channels)) * op.input.dtype.itemsize > limits.MAX_TENSOR_BYTES:
             op.fail(f"its padded input is beyond the limit of {limits.MAX_TENSOR_BYTES >> 30} GiB")
@@ -133,6 +137,9 @@ def _check_pool(op: ops.Pool) -> None:
 def _check_resize(op: ops.Resize) -> None:
     _require_kind(op, "iuf" if op.mode == "linear" else op.input.dtype.kind, op.input)
     _require_copies(op, op.inputs)
+    sizes = op.sizes or (op.split(op.output.shape)[1] if op.output.shape else ())
+    if any(isinstance(size, int) and size > limits.MAX_RESIZED_AXIS for size in sizes):
+        op.fail(f"it makes an axis beyond the limit of {limits.MAX_RESIZED_AXIS:,} cells")
 
 
 @_check.register
