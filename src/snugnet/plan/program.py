@@ -16,6 +16,7 @@ from snugnet.plan.layers.gather import lower_gather
 from snugnet.plan.layers.movement import lower_copy, lower_movement
 from snugnet.plan.layers.resize import lower_resize
 from snugnet.plan.layers.weighted import has_kernel, is_depthwise
+from snugnet.plan.shapes import ShapeRules
 from snugnet.plan.steps import Binder, Layer, NeedsFixedShapes
 from snugnet.plan.storage import Storage
 
@@ -39,12 +40,8 @@ class Program:
                 self.layers.append(Layer([ops.Identity([value], outputs=[root])], lower_copy(value, root, builder)))
         self.blobs = builder.blobs
         self.lifetimes = self._lifetimes()
-        everything = [op for layer in self.layers for op in layer.ops]
-        values = [*graph.inputs, *(value for op in everything for value in (*op.inputs, *op.outputs))]
-        self.fixed_shapes = {value: value.sizes for value in values if value.type.is_static}
-        in_order = [*graph, *(op for op in everything if op not in graph)]
-        self.open_ops = [op for op in in_order if any(v not in self.fixed_shapes for v in (*op.inputs, *op.outputs))]
-        """Those whose shapes follow from the inputs'."""
+        copies = [layer.ops[0] for layer in self.layers[len(grouped) :]]
+        self.shapes = ShapeRules(graph.inputs, [*graph, *copies])
 
     @property
     def fallbacks(self) -> list[Op]:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import cast
 
 from snugnet.errors import ModelError
 from snugnet.ir import Value, limits
-from snugnet.ir.types import shape_text
 from snugnet.plan.arena import ALIGNMENT, Need, allocate
 from snugnet.plan.program import Program
 from snugnet.plan.steps import Sizes, Sizing, Step
@@ -19,7 +17,7 @@ class Schedule:
 
     def __init__(self, program: Program, input_shapes: Sequence[Sizes], threads: int = 1) -> None:
         self.program = program
-        self.shapes = _infer(program, input_shapes)
+        self.shapes = program.shapes.infer(input_shapes)
         sizing = Sizing(self.shapes, threads)
         self.steps: list[list[Step]] = [
             layer.bind(sizing) if layer.bind and any(0 not in self.shapes[v] for v in layer.ops[-1].outputs) else []
@@ -38,14 +36,3 @@ class Schedule:
 
     def nbytes(self, value: Value) -> int:
         return math.prod(self.shapes[value]) * value.dtype.itemsize
-
-
-def _infer(program: Program, input_shapes: Sequence[Sizes]) -> dict[Value, Sizes]:
-    shapes = dict(program.fixed_shapes)
-    shapes.update(zip(program.graph.inputs, input_shapes, strict=True))
-    for op in program.open_ops:
-        for value, shape in zip(op.outputs, op.infer([shapes[value] for value in op.inputs]), strict=True):
-            shapes[value] = sizes = cast(Sizes, shape)
-            if shapes[value] != program.fixed_shapes.get(value, sizes):
-                op.fail(f"its output would be {shape_text(sizes)}, where the model has {shape_text(value.shape)}")
-    return shapes

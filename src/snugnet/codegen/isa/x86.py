@@ -17,6 +17,10 @@ class X86(Isa):
     def _intrinsic(self, name: str) -> str:
         return f"llvm.x86.avx512.{name}.512" if self.lanes == 16 else f"llvm.x86.avx2.{name}"
 
+    def steps_together(self, dot: Dot) -> int:
+        """Without VNNI a step has twice the instructions, and leaves no room for the loop's own."""
+        return 2 if len(self.dots) == 1 else 1
+
     def accumulate(self, dot: Dot, total: Expr, activations: Expr, weights: Expr) -> Expr:
         function = total.function
         if dot not in self.dots:
@@ -91,8 +95,14 @@ class X86(Isa):
             super().store_first(address, value, count)
             return
         function = address.function
-        bits = function.call("llvm.x86.bmi.bzhi.64", U64, function.constant(U64, -1), function.index(count).min(64))
-        function.run(f"llvm.masked.store.{value.type.suffix}.p0", value, address, bits.view(BOOL))
+        count = function.index(count)
+        # A masked store is much slower than a plain one, even with every lane on.
+        with function.branch(count >= 64) as (whole, partial):
+            with whole:
+                address.store(value)
+            with partial:
+                bits = function.call("llvm.x86.bmi.bzhi.64", U64, function.constant(U64, -1), count)
+                function.run(f"llvm.masked.store.{value.type.suffix}.p0", value, address, bits.view(BOOL))
 
     def settle(self, values: Sequence[Expr]) -> None:
         if all(value.type.size == 4 * self.lanes for value in values):

@@ -8,8 +8,10 @@ rows that are computed together share that work.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -54,34 +56,37 @@ class Depthwise(Kernel):
 
         candidates = range(1, min(columns, block) + 1) if dot.lanes > 1 else [1]
         fewest = min(map(blocks, candidates))
-        return next(pixels for pixels in candidates if blocks(pixels) <= slack * fewest)
+        least = next(pixels for pixels in candidates if blocks(pixels) <= slack * fewest)
+        # Whole blocks keep every store whole and aligned, which is worth a few more weights.
+        whole = block // math.gcd(channels, block)
+        return whole if whole in candidates and whole <= 2 * least and dot.lanes >= 8 else least
 
-    @property
+    @cached_property
     def channels(self) -> int:
         return self.stager.channels * self.stager.repeat
 
-    @property
+    @cached_property
     def _block(self) -> int:
         return _VECTORS * self.dot.lanes
 
-    @property
+    @cached_property
     def _rolled(self) -> bool:
         """Whether the kernel's rows are a loop at run time. `rows` must then be 1."""
         return self.window.kernel[1] * self.window.kernel[2] > UNROLLED_TAPS
 
-    @property
+    @cached_property
     def _ring_rows(self) -> int:
         return (self.rows - 1) * self.window.strides[1] + self.window.span(1)
 
-    @property
+    @cached_property
     def _phases(self) -> list[int]:
         return sorted({tap * self.window.dilations[2] % self.window.strides[2] for tap in range(self.window.kernel[2])})
 
-    @property
+    @cached_property
     def _halo(self) -> int:
         return (self.window.span(2) - 1) // self.window.strides[2]
 
-    @property
+    @cached_property
     def _phase_bytes(self) -> int:
         block = self._block * self.stager.target.size
         return round_up((self.columns + self._halo) * self.stager.pixel_bytes + block, block)
@@ -182,7 +187,7 @@ class Depthwise(Kernel):
                     slot = self._slot(k, row + tap * self.window.dilations[1]) + offset
                     self._multiply(k, lambda _: slot, constants + constant_bytes + tap * pass_bytes, totals)
             else:
-                self._multiply(k, lambda y: slots[y] + offset, constants + constant_bytes, totals)
+                self._multiply(k, lambda y: slots[y] + offset, k.isa.base(constants + constant_bytes), totals)
 
             count = (length - first).min(period - block * self._block)
             for number, sums in enumerate(totals):
@@ -197,7 +202,8 @@ class Depthwise(Kernel):
 
         def address(tap: Tap) -> Expr:
             phase = self._phases.index(tap[1] % stride)
-            return slot(tap[0]) + (phase * self._phase_bytes + tap[1] // stride * self.stager.pixel_bytes)
+            offset = phase * self._phase_bytes + tap[1] // stride * self.stager.pixel_bytes
+            return k.isa.base(k.isa.base(slot(tap[0])) + offset)
 
         for taps, rows in self._groups():
             users = [sums for sums, places in zip(totals, rows, strict=True) if any(p is not None for p in places)]

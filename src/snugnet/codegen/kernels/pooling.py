@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -12,6 +14,8 @@ from snugnet.codegen.kernels.epilogue import Output
 from snugnet.codegen.kernels.scaling import nearest
 from snugnet.codegen.kernels.staging import AXES, Extent, Window, restored
 from snugnet.codegen.language import F32, I32, I64, Expr, Type
+
+_UNROLLED_CELLS = 25
 
 
 class Average(NamedTuple):
@@ -63,14 +67,26 @@ class Pool(Kernel):
         return Launch(numbers, extent.batch * extent.output[0] * extent.output[1])
 
     def emit(self, k: Frame) -> None:
+        taps = self.window.kernel
+        unrolls = math.prod(taps) <= _UNROLLED_CELLS and not k.isa.scarce_memory
         with k.loop(k.first, k.last) as row:
             plane, y = divmod(row, k.size("output_height"))
             image, z = divmod(plane, k.size("output_depth"))
             outer = [self._reach(k, 0, z), self._reach(k, 1, y)]
+            whole = outer[0].inside.equals(taps[0]) & outer[1].inside.equals(taps[1])
             with k.loop(0, k.size("output_width")) as x:
                 pixel = row * k.size("output_width") + x
                 target = k.pointer("output") + pixel * (self.channels * self.output.type.size)
-                self._pixel(k, image, [*outer, self._reach(k, 2, x)], target)
+                if not unrolls:
+                    self._pixel(k, image, [*outer, self._reach(k, 2, x)], target, whole=False)
+                    return
+                left = x * self.window.strides[2] - k.size("before_width")
+                with k.branch(whole & (left >= 0) & (left + self.window.span(2) <= k.size("width"))) as (inner, edge):
+                    with inner:
+                        reaches = zip((outer[0].first, outer[1].first, left), map(k.index, taps), strict=True)
+                        self._pixel(k, image, [_Reach(first, n, n) for first, n in reaches], target, whole=True)
+                    with edge:
+                        self._pixel(k, image, [*outer, self._reach(k, 2, x)], target, whole=False)
 
     def _reach(self, k: Frame, axis: int, place: Expr) -> _Reach:
         name, gap = AXES[axis], self.window.dilations[axis]
@@ -83,7 +99,7 @@ class Pool(Kernel):
         counted = taps_before(k.size(name) + k.size(f"after_{name}")) if self.count_pads else inside
         return _Reach(start + taps_before(0) * gap, inside, counted)
 
-    def _pixel(self, k: Frame, image: Expr, reaches: list[_Reach], target: Expr) -> None:
+    def _pixel(self, k: Frame, image: Expr, reaches: list[_Reach], target: Expr, whole: bool) -> None:
         inside = reaches[0].inside * reaches[1].inside * reaches[2].inside
         counted = reaches[0].counted * reaches[1].counted * reaches[2].counted
         corner = image
@@ -106,11 +122,9 @@ class Pool(Kernel):
                 k.variable(k.constant(self.total.times(n), 0) if self.average else least.splat(n)) for n in widths
             ]
             address = k.pointer("input") + corner * pixel_bytes + first * self.source.size
-            with ExitStack() as loops:
-                for reach, pitch, gap in zip(reaches, pitches, self.window.dilations, strict=True):
-                    address = address + loops.enter_context(k.loop(0, reach.inside)) * (pitch * gap)
+            for cell in self._cells(k, address, None if whole else reaches, pitches):
                 for number, (total, width) in enumerate(zip(totals, widths, strict=True)):
-                    value = (address + number * lanes * self.source.size).load(self.source.times(width))
+                    value = (cell + number * lanes * self.source.size).load(self.source.times(width))
                     total.set(total.get() + value.to(self.total) if self.average else total.get().max(value))
             if self.average:
                 stored = self.output.narrow(k, [self.average.steps(k, t.get(), inside, counted) for t in totals])
@@ -119,6 +133,18 @@ class Pool(Kernel):
             (target + first * self.output.type.size).store(stored)
 
         k.cover(self.channels, 4 * k.isa.lanes if self.average else k.vector_lanes(self.source), channels)
+
+    def _cells(self, k: Frame, corner: Expr, reaches: list[_Reach] | None, pitches: list[Expr]) -> Iterator[Expr]:
+        """The addresses of a window's cells: in loops, or without `reaches` of a whole window one by one."""
+        steps = [pitch * gap for pitch, gap in zip(pitches, self.window.dilations, strict=True)]
+        if reaches is None:
+            for taps in itertools.product(*map(range, self.window.kernel)):
+                yield sum((step * tap for step, tap in zip(steps, taps, strict=True) if tap), corner)
+            return
+        with ExitStack() as loops:
+            for reach, step in zip(reaches, steps, strict=True):
+                corner = corner + loops.enter_context(k.loop(0, reach.inside)) * step
+            yield corner
 
 
 def sum_type(source: Type, cells: int) -> Type:

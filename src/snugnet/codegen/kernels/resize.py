@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,46 +29,100 @@ class Bilinear(Kernel):
     channels: int
     method: Literal["fixed", "corners", "float"]
     rescales: bool = True
+    keeps_rows: bool = False
+    """Whether scratch keeps the two input rows, resized along the width, for as long as output rows lie between them."""
+
+    def scratch_bytes(self, output_width: int) -> int:
+        return 8 * output_width * self.channels * self.keeps_rows
+
+    @property
+    def _number(self) -> Type:
+        return I32 if self.method == "fixed" else F32
+
+    def _entry(self, k: Frame, table: str, index: Expr) -> tuple[Expr, Expr, Expr]:
+        address = k.pointer(table) + index * 12
+        return address.load(I32), (address + 4).load(I32), (address + 8).load(self._number)
 
     def emit(self, k: Frame) -> None:
-        weight = I32 if self.method == "fixed" else F32
-
-        def entry(table: str, index: Expr) -> tuple[Expr, Expr, Expr]:
-            address = k.pointer(table) + index * 12
-            return address.load(I32), (address + 4).load(I32), (address + 8).load(weight)
-
+        length = k.size("output_width") * self.channels
+        kept = [k.variable(-1), k.variable(-1)]
         with k.loop(k.first, k.last) as row:
             image, y = divmod(row, k.size("output_height"))
-            *row_offsets, down = entry("rows", y)
-            rows = [k.pointer("input") + image * k.size("image_bytes") + offset for offset in row_offsets]
-            with k.loop(0, k.size("output_width")) as x:
-                *column_offsets, right = entry("columns", x)
-                corners = [start + offset for start in rows for offset in column_offsets]
-                target = k.pointer("output") + (row * k.size("output_width") + x) * (
-                    self.channels * self.output.type.size
+            *offsets, down = self._entry(k, "rows", y)
+            starts = [image * k.size("image_bytes") + k.index(offset) for offset in offsets]
+            rows, target = (
+                [k.pointer("input") + at for at in starts],
+                k.pointer("output") + row * length * self.output.type.size,
+            )
+
+            def write(first: Expr, steps: list[Expr]) -> None:
+                (target + first * self.output.type.size).store(self.output.narrow(k, steps))
+
+            def keep(first: Expr, pairs: list[list[Expr]]) -> None:
+                for number, (top, bottom) in enumerate(pairs):
+                    address = k.scratch + (first + number * k.isa.lanes) * 4
+                    address.store(top)
+                    (address + length * 4).store(bottom - top)
+
+            def blend_kept(first: Expr, count: int) -> None:
+                steps = []
+                for offset in range(0, count, k.isa.lanes):
+                    kind, address = (
+                        self._number.times(min(k.isa.lanes, count - offset)),
+                        k.scratch + (first + offset) * 4,
+                    )
+                    steps.append(self._between_rows(k, address.load(kind), (address + length * 4).load(kind), down))
+                write(first, steps)
+
+            if self.keeps_rows:
+                with k.when(~(kept[0].get().equals(starts[0]) & kept[1].get().equals(starts[1]))):
+                    self._along_row(
+                        k, rows, lambda first, cells, right: keep(first, [self._ends(c, right) for c in cells])
+                    )
+                for variable, start in zip(kept, starts, strict=True):
+                    variable.set(start)
+                k.cover(length, 4 * k.isa.lanes, blend_kept)
+            else:
+                self._along_row(
+                    k, rows, lambda first, cells, right: write(first, [self._blend(k, c, down, right) for c in cells])
                 )
 
-                def channels(first: Expr, count: int) -> None:
-                    steps = []
-                    for offset in range(0, count, k.isa.lanes):
-                        kind, start = self.source.times(min(k.isa.lanes, count - offset)), first + offset
-                        values = [restored((at + start * self.source.size).load(kind), self.original) for at in corners]
-                        steps.append(self._blend(k, [value.to(I32) for value in values], down, right))
-                    (target + first * self.output.type.size).store(self.output.narrow(k, steps))
+    def _along_row(self, k: Frame, rows: Sequence[Expr], visit: Callable[[Expr, list[list[Expr]], Expr], None]) -> None:
+        """`visit` takes an element's index in the output row, the four corners of some vectors, and their weight."""
+        with k.loop(0, k.size("output_width")) as x:
+            *offsets, right = self._entry(k, "columns", x)
+            corners = [start + offset for start in rows for offset in offsets]
 
-                k.cover(self.channels, 4 * k.isa.lanes, channels)
+            def channels(first: Expr, count: int) -> None:
+                cells = []
+                for offset in range(0, count, k.isa.lanes):
+                    kind, start = (
+                        self.source.times(min(k.isa.lanes, count - offset)),
+                        (first + offset) * self.source.size,
+                    )
+                    cells.append(
+                        [restored((at + start).load(kind), self.original).to(I32).to(self._number) for at in corners]
+                    )
+                visit(x * self.channels + first, cells, right)
+
+            k.cover(self.channels, 4 * k.isa.lanes, channels)
+
+    def _ends(self, corners: Sequence[Expr], right: Expr) -> list[Expr]:
+        """The upper and the lower row's value at this column."""
+        scale = 1 << WEIGHT_BITS if self.method == "fixed" else None
+        return [(low * scale if scale else low) + (high - low) * right for low, high in (corners[:2], corners[2:])]
+
+    def _between_rows(self, k: Frame, top: Expr, rise: Expr, down: Expr) -> Expr:
+        if self.method == "fixed":
+            wide = I32 if self.source.bits == 8 else I64
+            total = top.to(wide) * (1 << WEIGHT_BITS) + rise.to(wide) * down.to(wide)
+            return (total + (1 << 2 * WEIGHT_BITS - 1) + (total >> wide.bits - 1) >> 2 * WEIGHT_BITS).to(I32)
+        steps = top + rise * down - k.integer("input_zero_point").to(F32)
+        return nearest(k, steps * k.real("factor") if self.rescales else steps, careful=self.rescales)
 
     def _blend(self, k: Frame, corners: Sequence[Expr], down: Expr, right: Expr) -> Expr:
-        if self.method == "fixed":
-            a, b, c, d = corners
-            wide = I32 if self.source.bits == 8 else I64
-            top, bottom = ((low * (1 << WEIGHT_BITS) + (high - low) * right).to(wide) for low, high in ((a, b), (c, d)))
-            total = top * (1 << WEIGHT_BITS) + (bottom - top) * down.to(wide)
-            return (total + (1 << 2 * WEIGHT_BITS - 1) + (total >> wide.bits - 1) >> 2 * WEIGHT_BITS).to(I32)
-        a, b, c, d = (corner.to(F32) for corner in corners)
         if self.method == "corners":
-            up, left = 1 - down, 1 - right
+            (a, b, c, d), up, left = corners, 1 - down, 1 - right
             return (a * up * left + c * down * left + b * up * right + d * down * right + 0.5).to(I32)
-        top, bottom = a + (b - a) * right, c + (d - c) * right
-        steps = top + (bottom - top) * down - k.integer("input_zero_point").to(F32)
-        return nearest(k, steps * k.real("factor"), careful=True) if self.rescales else nearest(k, steps, careful=False)
+        top, bottom = self._ends(corners, right)
+        return self._between_rows(k, top, bottom - top, down)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from snugnet.codegen.kernel import Numbers, float_bits
@@ -13,7 +15,7 @@ from snugnet.codegen.language import F32, Type
 from snugnet.ir import Op, ops
 from snugnet.plan.builder import Builder
 from snugnet.plan.fusion import Chain
-from snugnet.plan.layers.strided import Mapper, Operand
+from snugnet.plan.layers.strided import Mapper, Operand, View
 from snugnet.plan.layers.sums import aligned_scalings, centred_reach, lower_sum
 from snugnet.plan.steps import Binder, Sizing, Step
 from snugnet.plan.tables import Table
@@ -35,12 +37,40 @@ def lower_elementwise(op: ops.Elementwise, chain: Chain, builder: Builder) -> Bi
     if table := op if isinstance(op, Table) else chain.table:
         pointers["table"] = builder.table(table, sources[0].type if table is op else formula.result)
     mapper = Mapper(builder, op.output)
+    pattern = _channel_pattern(op, builder) if None not in builder.known(op.output)[1:] else None
 
     def bind(sizing: Sizing) -> list[Step]:
-        views = [source.view(sizing) for source in sources]
-        return mapper.apply(formula, views, target.view(sizing), sizing, numbers, pointers)
+        views = [operand.view(sizing) for operand in (*sources, target)]
+        parts = [views] if pattern is None else _along_pattern(views, *pattern)
+        return [
+            step for *own, result in parts for step in mapper.apply(formula, own, result, sizing, numbers, pointers)
+        ]
 
     return bind
+
+
+def _channel_pattern(op: Op, builder: Builder) -> tuple[int, View] | None:
+    """The operand that is a constant for each of a few channels, and that constant repeated to fill whole vectors."""
+    vector = 4 * builder.isa.lanes
+    for position, value in enumerate(op.inputs):
+        data, channels = value.data, builder.known(op.output)[-1:]
+        if data is None or len(op.inputs) != 2 or [data.size] != channels or data.shape[-1:] != (data.size,):
+            continue
+        if 1 < data.size < vector and vector % data.size and op.inputs[1 - position].shape == op.output.shape:
+            repeated = np.tile(data.reshape(-1), math.lcm(data.size, vector) // data.size)
+            return position, View.dense(builder.constant(repeated), Type.of(data.dtype), repeated.shape)
+    return None
+
+
+def _along_pattern(views: list[View], position: int, pattern: View) -> list[list[View]]:
+    """The same work as rows of the pattern's length, and the rest."""
+    count, (length,) = math.prod(views[-1].sizes), pattern.sizes
+    whole = count - count % length
+    flat = [view.reshaped([count]) for view in views]
+    rows = [view.cut(0, range(whole)).reshaped([whole // length, length]) for view in flat]
+    rest = [view.cut(0, range(whole, count)) for view in flat]
+    rows[position], rest[position] = pattern, pattern.cut(0, range(count - whole))
+    return [rows, rest]
 
 
 def _unary(op: Op, builder: Builder) -> Choice:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -53,13 +54,17 @@ def _linear(op: ops.Resize, builder: Builder) -> Binder:
     in_float = rescales(op, op.input) or not uses_fixed_point(op)
     output, numbers = builder.output(op, centred=in_float)
     numbers |= {"input_zero_point": op.input.real_zero, "factor": float_bits(input_factor(op)) if in_float else 0}
+    method: Literal["float", "corners", "fixed"] = (
+        "float" if in_float else "corners" if op.input.dtype == np.uint8 else "fixed"
+    )
     kernel = Bilinear(
         builder.stored(op.input),
         Type.of(op.input.dtype),
         output,
         builder.channels(op.input),
-        "float" if in_float else "corners" if op.input.dtype == np.uint8 else "fixed",
-        in_float and input_factor(op) != 1,
+        method,
+        bool(in_float and input_factor(op) != 1),
+        keeps_rows=method != "corners" and op.input.type.rank == 4 and not builder.isa.scarce_memory,
     )
     pointers = {"input": builder.place(op.input), "output": builder.place(op.output)}
 
@@ -80,6 +85,8 @@ def _linear(op: ops.Resize, builder: Builder) -> Binder:
         tables = {"rows": table(last - 1, height, rows, width * pixel), "columns": table(last, width, columns, pixel)}
         sizes = {"output_height": rows, "output_width": columns, "image_bytes": height * width * pixel}
         threads = sizing.threads_for(6 * math.prod(target) // min(builder.isa.lanes, kernel.channels))
-        return [Step(kernel, pointers | tables, numbers | sizes, source[0] * rows, 0, threads)]
+        return [
+            Step(kernel, pointers | tables, numbers | sizes, source[0] * rows, kernel.scratch_bytes(columns), threads)
+        ]
 
     return bind

@@ -1,0 +1,56 @@
+"""The shapes of a graph's tensors for new input sizes. This is on the way of every change of size, so it is quick."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import cast
+
+from snugnet.ir import Op, Value, ops
+from snugnet.ir.types import shape_text
+from snugnet.plan.steps import Sizes
+
+Rule = Callable[[list[Sizes]], Sequence[object]]
+
+
+class ShapeRules:
+    """For `inputs` and operators in running order. What is fixed in the graph is worked out once."""
+
+    def __init__(self, inputs: Sequence[Value], operators: Sequence[Op]) -> None:
+        self._inputs = inputs
+        values = [*inputs, *(value for op in operators for value in (*op.inputs, *op.outputs))]
+        self._fixed = {value: value.sizes for value in values if value.type.is_static}
+        self._rules = [
+            (op, _rule(op)) for op in operators if any(v not in self._fixed for v in (*op.inputs, *op.outputs))
+        ]
+
+    def infer(self, input_shapes: Sequence[Sizes]) -> dict[Value, Sizes]:
+        """Raises ModelError for sizes that an operator cannot take."""
+        shapes = dict(self._fixed)
+        shapes.update(zip(self._inputs, input_shapes, strict=True))
+        for op, rule in self._rules:
+            for value, shape in zip(op.outputs, rule([shapes[value] for value in op.inputs]), strict=True):
+                sizes = cast(Sizes, shape)
+                if shapes.setdefault(value, sizes) != sizes:
+                    op.fail(f"its output would be {shape_text(sizes)}, where the model has {shape_text(value.shape)}")
+        return shapes
+
+
+def _rule(op: Op) -> Rule:
+    """A convolution whose channels and weights have been checked needs only its spatial sizes worked out."""
+    ends = [(value.shape or (None,))[-1] for value in (*op.inputs[:1], *op.outputs)]
+    if not isinstance(op, ops.Conv) or not op.channels_last or not all(isinstance(size, int) for size in ends):
+        return op.infer
+    if not all(value.type.is_static for value in op.inputs[1:]):
+        return op.infer
+    padding, strides = op.padding, op.strides
+    if isinstance(padding, ops.Same):
+        slack = [-1] * len(strides)
+    else:
+        slack = [sum(pads) - span for pads, span in zip(padding, op.spans, strict=True)]
+
+    def convolve(shapes: list[Sizes]) -> Sequence[object]:
+        batch, *sizes, _ = shapes[0]
+        sizes = [(size + extra) // stride + 1 for size, extra, stride in zip(sizes, slack, strides, strict=True)]
+        return [(batch, *sizes, ends[1])] if min(sizes) > 0 else op.infer(shapes)
+
+    return convolve
