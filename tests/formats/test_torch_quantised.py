@@ -139,3 +139,20 @@ def test_a_pt2e_graph_imports_as_it_is_and_collapses_to_integers():
     collapse_qdq(model.graph)
     assert [op.output.dtype for op in model.graph if isinstance(op, ops.Conv)] == [np.int8]
     assert steps_apart(model, module, x) < 1.01
+
+
+def test_a_module_that_calls_the_quantised_operator_itself_takes_a_quantised_input():
+    class Bare(nn.Module):
+        def __init__(self):
+            super().__init__()
+            weight = torch.quantize_per_tensor(randn(5, 4, 3, 3), 0.03, 0, torch.qint8)
+            self.packed = torch.ops.quantized.conv2d_prepack(weight, None, [1, 1], [1, 1], [1, 1], 1)
+
+        def forward(self, x):
+            return torch.ops.quantized.conv2d(x, self.packed, 0.2, 128)
+
+    module, x = Bare(), torch.quantize_per_tensor(randn(*IMAGE), 0.05, 100, torch.quint8)
+    graph = snugnet.from_torch(module, x).graph
+
+    assert [op.kind for op in graph] == ["conv"] and graph.inputs[0].q.zero_point == 100
+    np.testing.assert_allclose(evaluate(graph, [x.int_repr().numpy()])[0].astype(int), module(x).int_repr(), atol=1)

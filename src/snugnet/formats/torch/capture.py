@@ -39,7 +39,7 @@ def from_torch(
         raise InputError(f"from_torch takes a torch.nn.Module, not {type(module).__name__}")
     if isinstance(module, torch.nn.Module) and not examples:
         raise InputError("from_torch needs example inputs, to learn their shapes")
-    is_script = isinstance(module, torch.nn.Module) and _needs_torchscript(module)
+    is_script = isinstance(module, torch.nn.Module) and _needs_torchscript(module, examples)
     if is_script and dynamic_shapes is not None:
         raise UnsupportedError(
             "dynamic_shapes needs torch.export, which takes no TorchScript or eager-mode quantised module"
@@ -53,13 +53,17 @@ def from_torch(
     return read(data, None, [_type_of(x) for x in examples] if is_script else ())
 
 
-def _needs_torchscript(module: torch.nn.Module) -> bool:
-    """`torch.export` takes neither TorchScript nor the layers of eager-mode quantisation."""
+def _needs_torchscript(module: torch.nn.Module, examples: Sequence[Any]) -> bool:
+    """`torch.export` takes neither TorchScript nor the layers and tensors of eager-mode quantisation."""
     import torch
 
     quantised = ("torch.ao.nn.quantized", "torch.ao.nn.intrinsic.quantized")
-    return isinstance(module, torch.jit.ScriptModule) or any(
-        type(layer).__module__.startswith(quantised) for layer in module.modules()
+    held = [*examples, *(each for layer in module.modules() for each in vars(layer).values())]
+    return any(
+        isinstance(layer, torch.jit.ScriptModule) or type(layer).__module__.startswith(quantised)
+        for layer in module.modules()
+    ) or any(
+        isinstance(each, torch.ScriptObject) or (isinstance(each, torch.Tensor) and each.is_quantized) for each in held
     )
 
 

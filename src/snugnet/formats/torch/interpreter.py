@@ -51,8 +51,7 @@ class Interpreter:
         self._sources, self._recorder = sources, recorder
         self._frames: list[_Frame] = []
         self._steps = 0
-        self._restored: dict[int, Any] = {}
-        self._stored_constants = constants
+        self._restored: dict[int, tuple[Any, Any]] = {}
         self._constants = {f"c{n}": self._restore(each, f"constant{n}") for n, each in enumerate(constants)}
 
     def forward(self, stored_module: StoredObject, input_types: Sequence[TensorType]) -> Any:
@@ -69,14 +68,15 @@ class Interpreter:
     def _restore(self, stored: Any, path: str) -> Any:
         """What was pickled, as the code sees it. Whatever is shared stays shared."""
         if id(stored) not in self._restored:
-            self._restored[id(stored)] = self._rebuild(stored, path)
-        return self._restored[id(stored)]
+            # Holding the original keeps its id from being used again.
+            self._restored[id(stored)] = stored, self._rebuild(stored, path)
+        return self._restored[id(stored)][1]
 
     def _rebuild(self, stored: Any, path: str) -> Any:
         if isinstance(stored, StoredTensor):
             return self._recorder.parameter(path, stored.data, stored.quant)
         if isinstance(stored, list | tuple):
-            return [self._restore(item, path) for item in stored]
+            return [self._restore(item, f"{path}.{n}".lstrip(".")) for n, item in enumerate(stored)]
         if isinstance(stored, dict):
             return {key: self._restore(item, f"{path}.{key}".lstrip(".")) for key, item in stored.items()}
         if not isinstance(stored, StoredObject):
@@ -114,7 +114,7 @@ class Interpreter:
         return result
 
     def _run(self, statements: Sequence[ast.stmt]) -> None:
-        self._steps += len(statements)
+        self._steps += len(statements) + 1
         if self._steps > limits.MAX_OPERATORS:
             raise ModelError(f"the TorchScript code runs for more than the limit of {limits.MAX_OPERATORS:,} steps")
         for statement in statements:
