@@ -17,7 +17,7 @@ Body = Callable[[Expr, int], None]
 
 
 class Frame(Function):
-    """A kernel under construction: `void kernel(word *arguments, char **regions, word first, word last, char *scratch)`.
+    """The body of `void kernel(word *arguments, char **regions, word first, word last, char *scratch)`.
 
     It does the work items from `first` up to `last`. The arguments are a region and an offset for each pointer,
     and then the numbers.

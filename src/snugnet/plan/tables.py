@@ -15,7 +15,7 @@ from snugnet.reference.quantization import activated, carried, is_quantized, res
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Table(ops.Elementwise):
-    """`entries` has the output for each pattern of the input's bits. `origin` is the last operator that it stands for."""
+    """`entries` has the output for each pattern of the input's bits. `origin` is the last operator that it replaces."""
 
     entries: Array
     origin: str

@@ -22,7 +22,7 @@ def address(array: Array) -> int:
 
 
 def allocate(size: int) -> Array:
-    """Zeroed. A large block is asked to lie on huge pages, which spares the TLB and spreads it evenly over the cache."""
+    """Zeroed. A large block is asked to lie on huge pages, which spares the TLB and fills the cache evenly."""
     huge = size >= _WORTH_HUGE_PAGES and hasattr(mmap, "MADV_HUGEPAGE")
     alignment = _HUGE_PAGE if huge else ALIGNMENT
     room = size + -size % alignment + alignment

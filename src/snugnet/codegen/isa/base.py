@@ -29,10 +29,13 @@ class Machine(NamedTuple):
     features: str = ""
 
 
+_THIS_PROCESS = Machine()
+
+
 @dataclass(frozen=True)
 class Isa:
     name: str = "generic"
-    machine: Machine = Machine()
+    machine: Machine = _THIS_PROCESS
     word: Type = I64
     lanes: int = 4
     """The 32-bit lanes of a vector."""
@@ -102,11 +105,12 @@ class Isa:
         return (left.to(I64) * right.to(I64) >> 32).to(I32)
 
     def scale_down(self, total: Expr, mantissa: Expr, shift: Expr, ties_away: bool) -> Expr:
-        """TFLite's two roundings, for a `total` below 2^30 in size and a negative `shift`.
+        """TFLite's two roundings, for a `mantissa` of at least 2^30 and a `shift` from -32 to -1.
 
         Without `ties_away`, negative ties go up.
         """
-        product = ((total << 1).to(I64) * mantissa.to(I64) + (1 << 31) >> 32).to(I32)
+        # The doubled mantissa wraps round by 2^32, which adding the total makes up for.
+        product = ((total.to(I64) << 32) + total.to(I64) * (mantissa << 1).to(I64) + (1 << 31) >> 32).to(I32)
         product = product + (product >> 31) if ties_away else product
         return (product >> ~shift) + 1 >> 1
 
@@ -114,6 +118,12 @@ class Isa:
         """Floats below 2^31 in size to integers, ties to even. Results beyond ±2^22 need only stay beyond."""
         shifted = value.clamp(-(2**22), 2**22) + _ROUNDING_MAGIC
         return shifted.view(I32) - value.function.constant(F32, _ROUNDING_MAGIC).view(I32)
+
+    def round_away(self, value: Expr) -> Expr:
+        """Floats below 2^31 in size to integers, ties away from zero."""
+        whole = value.to(I32)
+        fraction = value - whole.to(F32)
+        return whole + (fraction + fraction).to(I32)
 
     def pack(self, vectors: Sequence[Expr], offset: Expr | None, element: Type) -> tuple[Expr, list[int]]:
         """Up to four vectors plus `offset`, saturated to `element`; and the source lane of each lane of the result.
@@ -161,6 +171,14 @@ class Isa:
                     with function.when((count & 1 << bit) > 0):
                         start = (count & -(2 << bit)) * value.type.element.size
                         (address + start).store((slot + start).load(value.type.times(1 << bit)))
+
+    def base(self, address: Expr) -> Expr:
+        """The same address, for several loads at small offsets from it."""
+        return address
+
+    def sealed(self, vector: Expr) -> Expr:
+        """The same whole vector, through which LLVM cannot look."""
+        return vector
 
     def settle(self, values: Sequence[Expr]) -> None:
         """Have these vectors computed here. Left alone, LLVM reorders long unrolled code until it spills."""

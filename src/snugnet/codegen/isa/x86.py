@@ -104,6 +104,9 @@ class X86(Isa):
                 bits = function.call("llvm.x86.bmi.bzhi.64", U64, function.constant(U64, -1), count)
                 function.run(f"llvm.masked.store.{value.type.suffix}.p0", value, address, bits.view(BOOL))
 
+    def sealed(self, vector: Expr) -> Expr:
+        return vector.opaque("v") if vector.type.size == 4 * self.lanes else vector
+
     def settle(self, values: Sequence[Expr]) -> None:
         if all(value.type.size == 4 * self.lanes for value in values):
             self._hold(values, "v")

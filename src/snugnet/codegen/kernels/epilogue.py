@@ -18,7 +18,7 @@ class Output(NamedTuple):
     clamp: bool = True
 
     def narrow(self, k: Frame, steps: Sequence[Expr], holds: Sequence[int] | None = None) -> Expr:
-        """One stored vector from up to four of steps. `holds` names the element in each lane, if they are not in order."""
+        """One stored vector from up to four of steps. `holds` has each lane's element, if they are not in order."""
         count = sum(vector.lanes for vector in steps)
         if self.type.bits >= 32:
             packed, order = concat(steps).to(self.type), list(range(count))
@@ -30,7 +30,12 @@ class Output(NamedTuple):
         places = {}
         for place, lane in reversed(list(enumerate(order))):
             places[lane if holds is None else holds[lane]] = place
-        return self.bounded(k, packed).shuffle([places[element] for element in range(count)])
+        picks = [places[element] for element in range(count)]
+        if picks == list(range(count)):
+            return self.bounded(k, packed).part(0, count)
+        # Some masks make LLVM 22 loop for ever when it merges this shuffle with those that cut the result up.
+        in_order = self.bounded(k, packed).shuffle([*picks, *sorted(set(range(packed.lanes)) - set(picks))])
+        return k.isa.sealed(in_order).part(0, count)
 
     def bounded(self, k: Frame, stored: Expr) -> Expr:
         return stored.clamp(k.integer("low").to(self.type), k.integer("high").to(self.type)) if self.clamp else stored

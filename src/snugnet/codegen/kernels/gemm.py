@@ -139,7 +139,7 @@ class Gemm:
         return packed.reshape(-1)
 
     def strip_pixels(self, isa: Isa, input_bytes: int) -> int:
-        """Light weights stay in the nearest cache beside a short strip. Heavy ones stream past a long one, less often."""
+        """Light weights stay in the nearest cache beside a short strip. Heavy ones stream past a long one."""
         if self.weight_bytes <= isa.cache_bytes // 2:
             return (isa.cache_bytes - self.weight_bytes) // (input_bytes + self.groups * self.filters)
         return min(3 * isa.cache_bytes, 4 * self.weight_bytes) // input_bytes

@@ -30,7 +30,7 @@ class Bilinear(Kernel):
     method: Literal["fixed", "corners", "float"]
     rescales: bool = True
     keeps_rows: bool = False
-    """Whether scratch keeps the two input rows, resized along the width, for as long as output rows lie between them."""
+    """Whether scratch keeps two input rows, resized along the width, while the output rows lie between them."""
 
     def scratch_bytes(self, output_width: int) -> int:
         return 8 * output_width * self.channels * self.keeps_rows

@@ -209,9 +209,9 @@ class Expr:
     def parts(self, lanes: int) -> list[Expr]:
         return [self.part(start, lanes) for start in range(0, self.lanes, lanes)]
 
-    def opaque(self) -> Expr:
-        """The same scalar, held in one register: LLVM cannot take it apart into the terms that it came from."""
-        return self.function.emit(self.type, f'call {self.type.llvm} asm "", "=r,0"({self})')
+    def opaque(self, register_class: str = "r") -> Expr:
+        """The same value, held in one register: LLVM cannot take it apart into the terms that it came from."""
+        return self.function.emit(self.type, f'call {self.type.llvm} asm "", "={register_class},0"({self})')
 
     def load(self, type: Type, aligned: bool = False) -> Expr:
         """Exactly the type's bytes. With `aligned`, the address is a multiple of the element's size."""
