@@ -153,5 +153,5 @@ class Launch(NamedTuple):
 
 def even_share(count: int, most: int, threads: int, step: int = 1) -> int:
     """The size, a multiple of `step` and about `most` at the most, of pieces that `threads` can share evenly."""
-    pieces = round_up(ceil_div(count, max(most, 1)), threads)
-    return round_up(ceil_div(count, pieces), step)
+    pieces = -(-count // (max(most, 1) * threads)) * threads
+    return -(-count // (pieces * step)) * step

@@ -32,3 +32,20 @@ def allocate(needs: Sequence[Need], alignment: int = ALIGNMENT) -> tuple[list[in
             step.append((offset, offset + size))
         offsets[index], total = offset, max(total, offset + size)
     return offsets, total
+
+
+def allocate_by_size(needs: Sequence[Need]) -> tuple[list[int], int]:
+    """As `allocate`, but only buffers of one size take each other's place. `needs` are ordered by their first step.
+
+    Threads cut equal buffers at equal places, so each then writes where its own cache has the lines already.
+    """
+    places: dict[int, list[list[int]]] = {}
+    offsets, total = [], 0
+    for size, first, last in needs:
+        place = next((place for place in places.setdefault(size, []) if place[1] < first), None)
+        if place is None:
+            places[size].append(place := [total, last])
+            total += size + -size % ALIGNMENT
+        place[1] = last
+        offsets.append(place[0])
+    return offsets, total

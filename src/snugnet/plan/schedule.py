@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from snugnet.errors import ModelError
 from snugnet.ir import Value, limits
-from snugnet.plan.arena import ALIGNMENT, Need, allocate
+from snugnet.plan.arena import ALIGNMENT, Need, allocate, allocate_by_size
 from snugnet.plan.program import Program
 from snugnet.plan.steps import Sizes, Sizing, Step
 
@@ -18,21 +18,27 @@ class Schedule:
     def __init__(self, program: Program, input_shapes: Sequence[Sizes], threads: int = 1) -> None:
         self.program = program
         self.shapes = program.shapes.infer(input_shapes)
+        needs = [Need(self.nbytes(root), *span) for root, span in program.lifetimes.items()]
+        ends = map(self.nbytes, (*program.graph.inputs, *program.graph.outputs))
+        _check_sizes(*ends, *(need.size for need in needs))
         sizing = Sizing(self.shapes, threads)
         self.steps: list[list[Step]] = [
             layer.bind(sizing) if layer.bind and any(0 not in self.shapes[v] for v in layer.ops[-1].outputs) else []
             for layer in program.layers
         ]
         """Of each layer."""
-        needs = [Need(self.nbytes(root), *span) for root, span in program.lifetimes.items()]
-        offsets, self.scratch_offset = allocate(needs)
+        offsets, self.scratch_offset = (allocate_by_size if threads > 1 else allocate)(needs)
         self.offsets = dict(zip(program.lifetimes, offsets, strict=True))
         scratch = max((step.scratch for steps in self.steps for step in steps), default=0)
         self.scratch_bytes = scratch + -scratch % ALIGNMENT
         self.arena_bytes = self.scratch_offset + threads * self.scratch_bytes
-        # Kernels keep offsets into their scratch in 32 bits.
-        if max(scratch, *(need.size for need in needs), 0) >= limits.MAX_TENSOR_BYTES:
-            raise ModelError(f"a layer needs more than {limits.MAX_TENSOR_BYTES >> 30} GiB for inputs of this size")
+        _check_sizes(scratch)
 
     def nbytes(self, value: Value) -> int:
         return math.prod(self.shapes[value]) * value.dtype.itemsize
+
+
+def _check_sizes(*sizes: int) -> None:
+    """Kernels keep offsets into their tensors and their scratch in 32 bits."""
+    if max(sizes, default=0) >= limits.MAX_TENSOR_BYTES:
+        raise ModelError(f"a layer needs more than {limits.MAX_TENSOR_BYTES >> 30} GiB for inputs of this size")

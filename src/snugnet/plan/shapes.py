@@ -37,6 +37,8 @@ class ShapeRules:
 
 def _rule(op: Op) -> Rule:
     """A convolution whose channels and weights have been checked needs only its spatial sizes worked out."""
+    if isinstance(op, ops.Elementwise):
+        return lambda shapes: shapes[:1] if shapes.count(shapes[0]) == len(shapes) else op.infer(shapes)
     ends = [(value.shape or (None,))[-1] for value in (*op.inputs[:1], *op.outputs)]
     if not isinstance(op, ops.Conv) or not op.channels_last or not all(isinstance(size, int) for size in ends):
         return op.infer

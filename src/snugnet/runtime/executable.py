@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from collections.abc import Callable, Sequence
 from enum import IntEnum
+from itertools import accumulate
+from typing import cast
 
 import numpy as np
 
 from snugnet.codegen import jit
 from snugnet.codegen.dispatch import ARRAY_WORDS, ArrayFlags, Control, Enter, RunSteps
+from snugnet.codegen.kernel import Kernel
 from snugnet.codegen.language import Type
 from snugnet.errors import InputError
 from snugnet.ir import Array, Op, Value
 from snugnet.ir.types import shape_text
 from snugnet.plan.program import Program
 from snugnet.plan.schedule import Schedule
-from snugnet.plan.steps import FAULT, Blob, Step
+from snugnet.plan.steps import FAULT, Blob, Sizes, Step
 from snugnet.reference import evaluate_op
 from snugnet.runtime import memory, python_api
 from snugnet.runtime.workers import Workers
@@ -32,101 +36,122 @@ _PYTHON_FUNCTIONS = {
     Control.ACQUIRE_LOCK_TIMED: "PyThread_acquire_lock_timed",
 }
 _RUN_STEPS = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_ssize_t)
+_NOTHING = memory.allocate(0)
 
 
 class Loaded:
-    """A program with its packed weights in one block."""
+    """A program with its packed weights in one block, and all that its executables share."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.constants, self.offsets = memory.gather(program.blobs)
+        self.constants, offsets = memory.gather(program.blobs)
+        self.ends = [*program.graph.inputs, *program.storage.output_roots]
+        self.dtypes = [np.dtype(value.dtype.name) for value in self.ends]
+        self.homes: dict[Value | Blob, tuple[int, int]] = {
+            FAULT: (int(Region.FAULT), 0),
+            **{value: (Region.ARRAYS + number, 0) for number, value in enumerate(self.ends)},
+            **{blob: (int(Region.CONSTANTS), offset) for blob, offset in offsets.items()},
+        }
+        self.has_fallbacks = bool(program.fallbacks)
+        (self.enter, run_steps), self.compilations = jit.load(
+            [Enter(python_api.OBJECT_HEADER), RunSteps()], program.isa
+        )
+        self.run_steps = _RUN_STEPS(run_steps)
+        self.control = np.zeros(len(Control), np.intp)
+        for word, value in {
+            Control.ARRAY_COUNT: len(self.ends),
+            Control.INPUT_COUNT: len(program.graph.inputs),
+            Control.FIRST_ARRAY_REGION: Region.ARRAYS,
+            Control.ARRAY_TYPE: id(np.ndarray),
+            Control.TRUE: id(True),
+            Control.FALSE: id(False),
+            **{word: python_api.function_address(name) for word, name in _PYTHON_FUNCTIONS.items()},
+        }.items():
+            self.control[word] = value
+        self._latest: list[tuple[Kernel, int]] = []
+
+    def kernels(self, steps: Sequence[Step]) -> list[int]:
+        """The address of each step's code. A new size mostly brings the very kernels of the last, in their places."""
+        latest = self._latest if len(self._latest) == len(steps) else [(Kernel(), 0)] * len(steps)
+        addresses = [address * (kernel is step.kernel) for step, (kernel, address) in zip(steps, latest, strict=True)]
+        missing = [number for number, address in enumerate(addresses) if not address]
+        found, compiled = jit.load([steps[number].routine for number in missing], self.program.isa)
+        for number, address in zip(missing, found, strict=True):
+            addresses[number] = address
+        self.compilations += compiled
+        self._latest = [(step.kernel, address) for step, address in zip(steps, addresses, strict=True)]
+        return addresses
 
 
 class Executable:
     """`call` takes the input and then the output arrays, and gives False if they are not exactly as planned."""
 
     def __init__(self, loaded: Loaded, schedule: Schedule) -> None:
-        program = loaded.program
         self.schedule, self._loaded = schedule, loaded
-        self._ends = [*program.graph.inputs, *program.storage.output_roots]
-        self.outputs = [(schedule.shapes[value], value.dtype) for value in program.graph.outputs]
-        self._starts = np.cumsum([0, *map(len, schedule.steps)]).tolist()
+        graph = loaded.program.graph
+        shapes = [schedule.shapes[value] for value in (*graph.inputs, *graph.outputs)]
+        self.outputs = list(zip(shapes, loaded.dtypes, strict=True))[len(graph.inputs) :]
+        self._starts = [0, *accumulate(map(len, schedule.steps))]
         steps = [step for own in schedule.steps for step in own]
-        steps = [
-            s._replace(numbers={**s.numbers, "step": n + 1}) if "fault" in s.pointers else s
-            for n, s in enumerate(steps)
-        ]
-        sources: list[jit.Source] = [Enter(python_api.OBJECT_HEADER), RunSteps(), *(step.routine for step in steps)]
-        (enter, run_steps, *kernels), self.compilations = jit.load(sources, program.isa)
-        self._run_steps = _RUN_STEPS(run_steps)
-        self._tabulate(steps, kernels)
-        self._enter = python_api.builtin_function(enter, self._control)
-        self._control_address = memory.address(self._control)
-        self._arena = memory.allocate(0)
-        self.call: Callable[..., bool] = self._enter
-        if program.fallbacks or any("fault" in step.pointers for step in steps):
-            self.call = self._call_with_python
+        checked = [number for number, step in enumerate(steps) if "fault" in step.pointers]
+        for number in checked:
+            steps[number] = steps[number]._replace(numbers={**steps[number].numbers, "step": number + 1})
+        self._needs_python = loaded.has_fallbacks or bool(checked)
 
-    def _tabulate(self, steps: Sequence[Step], kernels: Sequence[int]) -> None:
-        schedule, loaded = self.schedule, self._loaded
-        blobs = (place.buffer for step in steps for place in step.pointers.values())
-        self._tables, tables = memory.gather([b for b in blobs if isinstance(b, Blob) and b not in loaded.offsets])
-        homes: dict[Value | Blob, tuple[int, int]] = {FAULT: (Region.FAULT, 0)}
-        homes.update((value, (Region.ARRAYS + number, 0)) for number, value in enumerate(self._ends))
-        for region, offsets in (
-            (Region.ARENA, schedule.offsets),
-            (Region.CONSTANTS, loaded.offsets),
-            (Region.TABLES, tables),
-        ):
-            homes.update((buffer, (int(region), offset)) for buffer, offset in offsets.items())
+        # One block has the regions, the fault word, the expected arrays, the steps and their arguments.
+        regions = [0] * (Region.ARRAYS + len(shapes))
+        parts = [regions, [0], self._expected_arrays(shapes), *self._tabulate(steps)]
+        self._words = np.array([word for part in parts for word in part], np.int64).astype(np.intp, copy=False)
+        start, size = memory.address(self._words), self._words.itemsize
+        _, fault, arrays, records, arguments = accumulate((len(part) * size for part in parts[:-1]), initial=start)
+        self._words[Region.CONSTANTS : Region.ARRAYS] = (*map(memory.address, (loaded.constants, self._tables)), fault)
+        self._fault = self._words[len(regions) : len(regions) + 1]
+        self._control = control = loaded.control.copy()
+        control[Control.REGIONS], control[Control.ARRAYS] = start, arrays
+        control[Control.STEPS], control[Control.ARGUMENTS] = records, arguments
+        control[Control.STEP_COUNT] = 0 if loaded.has_fallbacks else len(steps)
+        control[Control.SCRATCH_OFFSET], control[Control.SCRATCH_BYTES] = (
+            schedule.scratch_offset,
+            schedule.scratch_bytes,
+        )
+        self._enter = python_api.builtin_function(loaded.enter, control)
+        self._control_address = memory.address(control)
+        self._arena = _NOTHING
 
+    @property
+    def call(self) -> Callable[..., bool]:
+        # Kept as an attribute, the bound method would make a cycle that holds the arena after the session has gone.
+        return self._call_with_python if self._needs_python else self._enter
+
+    def _expected_arrays(self, shapes: Sequence[Sizes]) -> list[int]:
+        words: list[int] = []
+        for number, (shape, dtype) in enumerate(zip(shapes, self._loaded.dtypes, strict=True)):
+            flags = ArrayFlags.READABLE if number < len(shapes) - len(self.outputs) else ArrayFlags.WRITABLE
+            record = [id(dtype), int(flags), math.prod(shape) * dtype.itemsize, len(shape), *shape]
+            words += record + [0] * (ARRAY_WORDS - len(record))
+        return words
+
+    def _tabulate(self, steps: Sequence[Step]) -> tuple[list[int], list[int]]:
+        """The steps' records and their arguments."""
+        arena, homes = int(Region.ARENA), dict(self._loaded.homes)
+        homes.update({value: (arena, offset) for value, offset in self.schedule.offsets.items()})
+        tables = [buffer for step in steps for buffer, _ in step.pointers.values() if buffer not in homes]
+        self._tables, offsets = memory.gather(cast(list[Blob], tables)) if tables else (_NOTHING, {})
+        homes.update({blob: (int(Region.TABLES), offset) for blob, offset in offsets.items()})
         records: list[int] = []
         arguments: list[int] = []
-        for step, kernel in zip(steps, kernels, strict=True):
-            records += kernel, len(arguments), step.items, max(1, min(step.threads, step.items))
-            for buffer, offset in step.pointers.values():
+        for (_, pointers, numbers, items, _, threads), kernel in zip(steps, self._loaded.kernels(steps), strict=True):
+            records += kernel, len(arguments), items, threads if threads <= items else items or 1
+            for buffer, offset in pointers.values():
                 region, start = homes[buffer]
                 arguments += region, start + offset
-            arguments += step.numbers.values()
-        self._records, self._arguments = np.array(records, np.intp), np.array(arguments, np.int64).astype(np.intp)
-
-        inputs = len(loaded.program.graph.inputs)
-        expected = [(schedule.shapes[value], value.dtype) for value in self._ends[:inputs]] + self.outputs
-        self._arrays = np.zeros((len(expected), ARRAY_WORDS), np.intp)
-        for number, (value, (shape, dtype)) in enumerate(zip(self._ends, expected, strict=True)):
-            flags = ArrayFlags.READABLE if number < inputs else ArrayFlags.WRITABLE
-            record = [id(np.dtype(dtype.name)), flags, schedule.nbytes(value), len(shape), *shape]
-            self._arrays[number, : len(record)] = record
-
-        self._fault = np.zeros(1, np.int32)
-        self._regions = np.zeros(Region.ARRAYS + len(expected), np.intp)
-        self._regions[Region.CONSTANTS : Region.ARRAYS] = list(
-            map(memory.address, (loaded.constants, self._tables, self._fault))
-        )
-        words = {
-            Control.STEPS: memory.address(self._records),
-            Control.STEP_COUNT: len(steps),
-            Control.ARGUMENTS: memory.address(self._arguments),
-            Control.REGIONS: memory.address(self._regions),
-            Control.SCRATCH_OFFSET: schedule.scratch_offset,
-            Control.SCRATCH_BYTES: schedule.scratch_bytes,
-            Control.ARRAYS: memory.address(self._arrays),
-            Control.ARRAY_COUNT: len(expected),
-            Control.INPUT_COUNT: inputs,
-            Control.FIRST_ARRAY_REGION: Region.ARRAYS,
-            Control.ARRAY_TYPE: id(np.ndarray),
-            Control.TRUE: id(True),
-            Control.FALSE: id(False),
-            **{word: python_api.function_address(name) for word, name in _PYTHON_FUNCTIONS.items()},
-        }
-        if loaded.program.fallbacks:
-            words[Control.STEP_COUNT] = 0
-        self._control = np.array([words.get(word, 0) for word in Control], np.intp)
+            arguments += numbers.values()
+        return records, arguments
 
     def attach(self, arena: Array, workers: Workers | None) -> None:
         """Use this memory and these threads from now on."""
         self._arena = arena
-        self._control[Control.ARENA] = self._regions[Region.ARENA] = memory.address(arena)
+        self._control[Control.ARENA] = self._words[Region.ARENA] = memory.address(arena)
         if workers is not None:
             self._control[Control.SLOTS], self._control[Control.NAP_LOCK] = (
                 memory.address(workers.slots),
@@ -134,7 +159,7 @@ class Executable:
             )
 
     def detach(self) -> None:
-        self._arena = memory.allocate(0)
+        self._arena = _NOTHING
 
     def _call_with_python(self, *arrays: Array) -> bool:
         """With fallbacks the native entry only checks the arrays and notes their addresses."""
@@ -142,7 +167,7 @@ class Executable:
         if not self._enter(*arrays):
             return False
         layers = self._loaded.program.layers
-        if self._loaded.program.fallbacks:
+        if self._loaded.has_fallbacks:
             done = 0
             for number in (number for number, layer in enumerate(layers) if layer.bind is None):
                 self.run_layers(done, number)
@@ -156,7 +181,7 @@ class Executable:
 
     def run_layers(self, first: int, stop: int) -> None:
         """The native steps of some layers, on the arrays of the last call."""
-        self._run_steps(self._control_address, self._starts[first], self._starts[stop])
+        self._loaded.run_steps(self._control_address, self._starts[first], self._starts[stop])
 
     def run_fallback(self, op: Op, arrays: Sequence[Array]) -> None:
         storage = self._loaded.program.storage
@@ -181,5 +206,5 @@ class Executable:
         if root in self.schedule.offsets:
             block, start = self._arena, start + self.schedule.offsets[root]
         else:
-            block = np.ascontiguousarray(root.data) if root.data is not None else arrays[self._ends.index(root)]
+            block = np.ascontiguousarray(root.data) if root.data is not None else arrays[self._loaded.ends.index(root)]
         return np.ndarray(self.schedule.shapes[value], value.dtype, block.reshape(-1).view(np.uint8), start)

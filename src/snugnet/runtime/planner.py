@@ -32,12 +32,17 @@ class Planner:
     def __init__(self, model: Model, arithmetic: str | None, isa: Isa, threads: int) -> None:
         self._model, self._arithmetic, self._isa, self._threads = model, arithmetic, isa, threads
         self._plans: OrderedDict[Shapes, Executable | Graph] = OrderedDict()
-        self.plans_made = self.compilations = 0
+        self.plans_made = self._other_compilations = 0
         self.graph = prepare(model, arithmetic, open_shapes(model.graph))
-        self._is_open = not all(value.type.is_static for value in self.graph.inputs)
-        self._general: Loaded | None = None
+        self.is_open = not all(value.type.is_static for value in self.graph.inputs)
+        self._general: Program | None = None
+        self._loaded: Loaded | None = None
         with contextlib.suppress(NeedsFixedShapes):
-            self._general = Loaded(Program(self.graph, isa))
+            self._general = Program(self.graph, isa)
+
+    @property
+    def compilations(self) -> int:
+        return self._other_compilations + (self._loaded.compilations if self._loaded else 0)
 
     def stored_shapes(self) -> Shapes | None:
         """The inputs' shapes in the file, if it has them."""
@@ -48,11 +53,11 @@ class Planner:
         """Before any sizes are known, this is judged on trial ones."""
         plan: Program | Graph = self.graph
         if self._general is not None:
-            plan = self._general.program
+            plan = self._general
         elif self._plans:
             latest = next(reversed(self._plans.values()))
             plan = latest if isinstance(latest, Graph) else latest.schedule.program
-        elif self._is_open and None not in (ranks := [value.shape for value in self.graph.inputs]):
+        elif self.is_open and None not in (ranks := [value.shape for value in self.graph.inputs]):
             trial = self.stored_shapes() or tuple(
                 tuple(n if isinstance(n, int) else _TRIAL_SIZE if axis else 1 for axis, n in enumerate(shape or ()))
                 for shape in ranks
@@ -66,13 +71,12 @@ class Planner:
             try:
                 made = self._make(shapes)
             except ModelError as error:
-                if not self._is_open or shapes == self.stored_shapes():
+                if not self.is_open or shapes == self.stored_shapes():
                     raise
                 given = ", ".join(map(shape_text, shapes))
                 raise InputError(f"the model cannot take inputs of shape {given}: {error}") from None
             self._plans[shapes] = made
             self.plans_made += 1
-            self.compilations += made.compilations if isinstance(made, Executable) else 0
             # A program of its own brings a copy of the packed weights.
             if len(self._plans) > (_KEPT_PLANS if self._general else 2):
                 self._plans.popitem(last=False)
@@ -82,11 +86,15 @@ class Planner:
     def _make(self, shapes: Shapes) -> Executable | Graph:
         if self._general is not None:
             with contextlib.suppress(NeedsFixedShapes):
-                return Executable(self._general, Schedule(self._general.program, shapes, self._threads))
-        program = self._program_for(shapes) if self._is_open else self.graph
+                schedule = Schedule(self._general, shapes, self._threads)
+                self._loaded = self._loaded or Loaded(self._general)
+                return Executable(self._loaded, schedule)
+        program = self._program_for(shapes) if self.is_open else self.graph
         if isinstance(program, Graph):
             return program
-        return Executable(Loaded(program), Schedule(program, shapes, self._threads))
+        executable = Executable(loaded := Loaded(program), Schedule(program, shapes, self._threads))
+        self._other_compilations += loaded.compilations
+        return executable
 
     def _program_for(self, shapes: Sequence[Sizes]) -> Program | Graph:
         graph = prepare(self._model, self._arithmetic, cast(Sequence[Sizes], shapes))

@@ -28,6 +28,7 @@ from snugnet.runtime.planner import Planner, Shapes
 from snugnet.runtime.workers import Workers
 
 MAX_THREADS = 256
+_MOST_SPARE_BYTES = 32 << 20
 _empty = np.empty
 
 
@@ -141,13 +142,16 @@ class Session:
             self._deactivate()
             if isinstance(plan, Executable):
                 if plan.schedule.arena_bytes > len(self._arena):
-                    self._arena = memory.allocate(plan.schedule.arena_bytes)
+                    # Pages that are never touched cost nothing, and spare a larger image the wait for fresh ones.
+                    spare = min(2 * plan.schedule.arena_bytes, _MOST_SPARE_BYTES) if planner.is_open else 0
+                    self._arena = memory.allocate(plan.schedule.arena_bytes + spare)
                 if self._workers is None and self.threads > 1:
                     self._workers = Workers(self.threads - 1, self._isa)
                 plan.attach(self._arena, self._workers)
-                self._results = [(shape, np.dtype(dtype.name)) for shape, dtype in plan.outputs]
+                self._results = plan.outputs
                 self._active, self._call = plan, plan.call
-            self._stats = Stats(len(self._arena), planner.plans_made - 1, planner.compilations)
+            used = max(self._stats.arena_bytes, plan.schedule.arena_bytes if isinstance(plan, Executable) else 0)
+            self._stats = Stats(used, planner.plans_made - 1, planner.compilations)
         return plan
 
     def _deactivate(self) -> None:

@@ -26,7 +26,9 @@ Choice = tuple[Formula, Numbers] | None
 
 
 def lower_elementwise(op: ops.Elementwise, chain: Chain, builder: Builder) -> Binder | None:
-    if any(value.quant and not value.quant.per_tensor for value in (*op.inputs, op.output)):
+    if not isinstance(op, Table) and any(
+        value.quant and not value.quant.per_tensor for value in (*op.inputs, op.output)
+    ):
         return None
     choice = _binary(op, chain, builder) if isinstance(op, ops.Binary) else _unary(op, builder)
     if choice is None:
@@ -40,6 +42,10 @@ def lower_elementwise(op: ops.Elementwise, chain: Chain, builder: Builder) -> Bi
     pattern = _channel_pattern(op, builder) if None not in builder.known(op.output)[1:] else None
 
     def bind(sizing: Sizing) -> list[Step]:
+        shape = sizing.shapes[target.value]
+        if all(sizing.shapes[source.value] == shape for source in sources) and pattern is None:
+            flat = [View(operand.place, operand.type, (math.prod(shape),), (1,)) for operand in (*sources, target)]
+            return mapper.apply(formula, flat[:-1], flat[-1], sizing, numbers, pointers)
         views = [operand.view(sizing) for operand in (*sources, target)]
         parts = [views] if pattern is None else _along_pattern(views, *pattern)
         return [
