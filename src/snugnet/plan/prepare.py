@@ -37,6 +37,10 @@ def open_shapes(graph: Graph) -> list[Shape | None]:
 def prepare(model: Model, arithmetic: str | None, shapes: Sequence[Shape | None]) -> Graph:
     """A rewritten copy for inputs of these shapes. Raises UnsupportedError for an operator that nothing can run."""
     rounding = rounding_for(model, arithmetic)
+    if model.format == "onnx" and model.others:
+        from snugnet.formats.onnx.inlining import inline_functions
+
+        model = inline_functions(model)
     graph = model.graph.copy()
     graph.freeze_defaults()
     _set_input_shapes(graph, shapes)

@@ -1,0 +1,70 @@
+"""Graphs on the generated kernels of a chosen back end, checked against the reference.
+
+SNUGNET_TEST_SEEDS is how many seeds each sweep takes, as in 20, or which, as in 100:120.
+"""
+
+import os
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+
+import snugnet
+from snugnet import reference
+from snugnet.codegen import host
+from snugnet.codegen.isa import x86
+from snugnet.ir import Model
+from snugnet.ir.text import parse
+from support.single_ops import random_inputs
+
+X86 = [x86.AVX512_VNNI, x86.AVX_VNNI, x86.AVX2]
+# For the oldest CPU of a family, LLVM takes seconds over vectors this wide.
+_EMULATED = [replace(isa.emulated(), machine=host.back_ends()[0].machine) for isa in X86]
+BACK_ENDS = [*host.back_ends(), *_EMULATED]
+"""Every one that this CPU has, and the tiles and packing of those that it may lack."""
+
+
+def name_of(isa):
+    return "avx512vbmi" if isa == x86.AVX512_VBMI else isa.name
+
+
+def seeds(usual):
+    return range(*map(int, os.environ.get("SNUGNET_TEST_SEEDS", str(usual)).split(":")))
+
+
+def model_of(graph):
+    return Model(parse(graph) if isinstance(graph, str) else graph, "tflite")
+
+
+def open_session(graph, isa=None, threads=1):
+    """Each operator keeps its own rounding."""
+    with mock.patch("snugnet.runtime.session.best_isa", return_value=isa or host.best_isa()):
+        return snugnet.Session(model_of(graph), threads=threads)
+
+
+def noise(session, *shapes, seed=0):
+    """Inputs over their types' whole range, of these shapes or else of the stored ones."""
+    rng = np.random.default_rng(seed)
+    return [
+        rng.normal(0, 1, shape).astype(info.dtype)
+        if info.dtype.kind == "f"
+        else rng.integers(np.iinfo(info.dtype).min, np.iinfo(info.dtype).max, shape, info.dtype, endpoint=True)
+        for info, shape in zip(session.inputs, shapes or [info.shape for info in session.inputs], strict=True)
+    ]
+
+
+def assert_same(actual, expected):
+    for got, wanted in zip(actual, expected, strict=True):
+        np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+def checked_session(graph, inputs=None, isa=None, threads=1):
+    """A session that has given the reference's bits twice: the second run finds the first one's leavings."""
+    graph = model_of(graph).graph
+    inputs = random_inputs(graph, np.random.default_rng(0)) if inputs is None else inputs
+    session, expected = open_session(graph, isa, threads), reference.evaluate(graph, inputs)
+    originals = [array.copy() for array in inputs]
+    for _ in range(2):
+        assert_same(session.run(inputs), expected)
+    assert_same(inputs, originals)
+    return session
