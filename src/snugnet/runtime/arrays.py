@@ -56,5 +56,7 @@ def checked_outputs(given: object, names: list[str], expected: Sequence[tuple[Si
         if (array.shape, array.dtype.name) != (shape, dtype.name):
             found = f"{array.dtype}{shape_text(array.shape)}"
             raise InputError(f"the array for output {name!r} must be {dtype}{shape_text(shape)}, not {found}")
+        if twin := next((n for n, other in zip(names, arrays, strict=False) if np.shares_memory(array, other)), None):
+            raise InputError(f"the arrays for outputs {twin!r} and {name!r} overlap")
         arrays.append(array)
     return arrays

@@ -16,6 +16,8 @@ from snugnet.errors import InputError
 from snugnet.ir import Array
 from snugnet.runtime import memory, python_api
 
+_JOIN_SECONDS = 5
+
 
 class Workers:
     """They end when this is closed or dropped."""
@@ -26,10 +28,12 @@ class Workers:
         work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(jit.load([Work()], isa)[0][0])
         threads: list[threading.Thread] = []
         self.close = weakref.finalize(self, _stop, self.slots, threads, self.nap_lock, os.getpid())
+        # At exit a daemon thread may be in the middle of a run, whose next task would overwrite the order to quit.
+        self.close.atexit = False
         for slot in self.slots:
             slot[Slot.LOCK] = python_api.held_lock()
             slot[Slot.ACQUIRE_LOCK] = python_api.function_address("PyThread_acquire_lock")
-            thread = threading.Thread(target=work, args=(memory.address(slot),), name="snugnet-worker", daemon=True)
+            thread = threading.Thread(target=work, args=(slot.ctypes,), name="snugnet-worker", daemon=True)
             try:
                 thread.start()
             except RuntimeError:
@@ -43,6 +47,8 @@ def _stop(slots: Array, threads: list[threading.Thread], nap_lock: int, process:
     for slot, thread in zip(slots, threads, strict=False):
         slot[Slot.STATE] = State.QUIT
         python_api.unlock(int(slot[Slot.LOCK]))
-        thread.join()
-        python_api.free_lock(int(slot[Slot.LOCK]))
+        # The garbage collector may call this while holding a lock of `threading` that the worker needs to end.
+        thread.join(_JOIN_SECONDS)
+        if not thread.is_alive():
+            python_api.free_lock(int(slot[Slot.LOCK]))
     python_api.free_lock(nap_lock)
