@@ -73,7 +73,7 @@ class Alignment(NamedTuple):
 
 def alignment(op: Binary) -> Alignment:
     """For add, sub and squared_difference."""
-    narrow = op.input.dtype.itemsize == 1
+    narrow = all(value.dtype.itemsize == 1 for value in op.inputs)
     shift, power = (7 * narrow, 2) if op.function == "squared_difference" else (20 if narrow else 15, 1)
     first, second = (value.q.scale for value in op.inputs)
     common = 2 * max(first, second) or 1.0

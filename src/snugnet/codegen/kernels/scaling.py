@@ -29,18 +29,20 @@ class Scaling(NamedTuple):
       are right only if it is `careful`.
     - `down`: the same result by `Isa.scale_down`, for multipliers below a half. `careful` is as for `high`.
     - `shift`: the same result where the multiplier is a power of two and nothing is rounded.
-    - `wide`: TFLite's form for 64-bit sums, which adds the bias too.
+    - `wide`: TFLite's form for 64-bit sums, which adds the bias too. `wide_float` is the same for `float`.
     - `none`: the sum as it is.
     """
 
-    method: Literal["float", "double", "high", "down", "shift", "wide", "none"]
+    method: Literal["float", "double", "high", "down", "shift", "wide", "wide_float", "none"]
     careful: bool = False
 
     def apply(self, k: Frame, total: Expr, field: Field) -> Expr:
-        if self.method == "wide":
-            bias = field("bias_high").to(I64) << 32 | field("bias_low").to(U32).to(I64)
+        if self.method in ("wide", "wide_float"):
+            total = total.to(I64) + (field("bias_high").to(I64) << 32 | field("bias_low").to(U32).to(I64))
+            if self.method == "wide_float":
+                return nearest(k, total.to(F32) * field("factor").view(F32), careful=True)
             shift = field("right").to(I64)
-            product = (total.to(I64) + bias) * field("mantissa").to(I64)
+            product = total * field("mantissa").to(I64)
             return ((product >> (shift - 1)) + 1 >> 1).clamp(-_FAR, _FAR).to(I32)
         total = total.to(I32)
         if self.method == "float":
@@ -119,18 +121,20 @@ def fixed_scaling(
     return Scaling("high", negatives), fields
 
 
-def down_scaling(multiplier: Multiplier, reach: Array, negatives: bool) -> tuple[Scaling, Fields] | None:
-    """For sums up to `reach` in size, if the method `down` is exact for them."""
+def down_scaling(multiplier: Multiplier, negatives: bool) -> tuple[Scaling, Fields] | None:
+    """For any sums, if every multiplier is below a half. One of 0 becomes a shift that leaves nothing."""
     mantissa, exponent = multiplier
-    shift = np.where(mantissa == 0, -1, exponent)
-    if np.all((shift < 0) & ((reach < 2**30) | (mantissa == 0))):
-        return Scaling("down", negatives), {"mantissa": np.asarray(mantissa), "shift": shift}
-    return None
+    fields = {"mantissa": np.maximum(mantissa, 1 << 30), "shift": np.where(mantissa == 0, -32, exponent)}
+    return (Scaling("down", negatives), fields) if np.all(fields["shift"] < 0) else None
 
 
-def wide_scaling(multiplier: Multiplier, bias: Array) -> tuple[Scaling, Fields]:
+def wide_scaling(multiplier: Multiplier | Array, bias: Array) -> tuple[Scaling, Fields]:
+    """For sums of 64 bits, by a fixed-point multiplier or by float32 factors."""
+    halves = {"bias_low": bias.astype(np.int32), "bias_high": bias >> 32}
+    if not isinstance(multiplier, Multiplier):
+        return Scaling("wide_float"), {"factor": np.asarray(multiplier, np.float32).view(np.int32), **halves}
     fields = {"mantissa": multiplier.short_mantissa, "right": np.maximum(15 - multiplier.exponent, 1)}
-    return Scaling("wide"), {**fields, "bias_low": bias.astype(np.int32), "bias_high": bias >> 32}
+    return Scaling("wide"), fields | halves
 
 
 def as_numbers(fields: Fields, prefix: str) -> Numbers:

@@ -42,9 +42,7 @@ def has_kernel(op: Op) -> TypeGuard[Weighted]:
         return False
     if source.quant is not None and not source.quant.per_tensor:
         return False
-    if is_quantized(op.output):
-        return source.dtype.itemsize == 1 or uses_fixed_point(op) or not parameters.has_wide_sums(op)
-    return op.output.dtype == np.int32 and op.activation is ops.Activation.NONE
+    return is_quantized(op.output) or (op.output.dtype == np.int32 and op.activation is ops.Activation.NONE)
 
 
 def is_depthwise(op: Op) -> bool:
@@ -147,10 +145,11 @@ def _scaling(op: Weighted, bias: Array, start: Array, reach: Array | int, isa: I
     """`start` is the bias with the share of the input's zero point."""
     if not is_quantized(op.output):
         return Scaling("none"), {"bias": start}
-    if not uses_fixed_point(op):
+    fixed = uses_fixed_point(op)
+    if parameters.has_wide_sums(op):
+        return wide_scaling(parameters.linear_multipliers(op) if fixed else parameters.linear_factors(op), start)
+    if not fixed:
         scaling, fields = float_scaling(parameters.linear_factors(op), np.abs(bias) + reach)
-    elif parameters.has_wide_sums(op):
-        return wide_scaling(parameters.linear_multipliers(op), start)
     else:
         negatives = output_bounds(op)[0] < op.output.real_zero
         multipliers = parameters.linear_multipliers(op)
