@@ -1,0 +1,73 @@
+"""The x86 back ends' instructions, whatever this CPU has, and the choice between back ends."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support.native import BACK_ENDS, X86, checked_session, model_of, name_of
+
+import snugnet
+from snugnet.codegen import compiler, host
+from snugnet.codegen.isa import x86
+from snugnet.plan.prepare import prepare
+from snugnet.plan.program import Program
+from snugnet.plan.schedule import Schedule
+
+LAYERS = {
+    "conv": ("[32,3,3,32]", "conv x w"),
+    "strided": ("[8,3,3,32]", "conv x w strides=(2,2)"),
+    "pointwise": ("[32,1,1,32]", "conv x w"),
+    "depthwise": ("[1,3,3,32]", "conv x w groups=32 weight_layout=IKO"),
+    "fully connected": ("[20,2048]", "fully_connected x w"),
+}
+
+
+def layer(name, weights="random(seed=1)"):
+    shape, line = LAYERS[name]
+    return model_of(f"""
+        x = input : i8[1,8,8,32] q(0.1, -128)
+        w = const {weights} : i8{shape} q(0.001, 0)
+        y = {line} : q({3 if name == "depthwise" else 70}, 0)
+        return y
+    """)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize(
+    ("isa", "instruction"),
+    [
+        (x86.AVX512_VNNI, r"\svpdpbusd\s.*zmm"),
+        (x86.AVX_VNNI, r"{vex}\s+vpdpbusd\s.*ymm"),
+        (x86.AVX2, r"vpmaddwd\s.*ymm"),
+    ],
+    ids=map(name_of, X86),
+)
+def test_the_dot_product_is_the_fast_one_that_never_saturates(isa, instruction, name):
+    isa, model = replace(isa, machine=isa.machine._replace(triple="x86_64-unknown-linux-gnu")), layer(name)
+    shapes = [model.graph.inputs[0].shape]
+    steps = [step for own in Schedule(Program(prepare(model, None, shapes), isa), shapes).steps for step in own]
+    functions = [step.routine.generate(f"step{number}", isa) for number, step in enumerate(steps)]
+    assembly = compiler.assembly(compiler.module_text(functions), isa.machine)
+    assert re.search(instruction, assembly)
+    assert not re.search(r"vpmaddubsw|vpdpbusds|vpdpwssds|\scall", assembly)
+    assert ("zmm" in assembly, "vpdp" in assembly) == (isa.lanes == 16, isa.name != "avx2")
+
+
+@pytest.mark.parametrize("isa", BACK_ENDS, ids=name_of)
+@pytest.mark.parametrize("name", ["conv", "pointwise", "depthwise"])
+def test_the_largest_products_are_exact(name, isa):
+    for weight in (127, -128):
+        checked_session(layer(name, weight).graph, [np.full((1, 8, 8, 32), 127, np.int8)], isa)
+
+
+@pytest.mark.parametrize("isa", host.back_ends(), ids=name_of)
+def test_the_environment_caps_the_back_end(isa, monkeypatch):
+    monkeypatch.setenv("SNUGNET_ISA", isa.name.upper())
+    assert snugnet.Session(layer("pointwise")).isa == isa.name
+
+
+def test_an_unknown_back_end_is_named_beside_the_known_ones(monkeypatch):
+    monkeypatch.setenv("SNUGNET_ISA", "sse")
+    with pytest.raises(snugnet.SnugnetError, match=r"SNUGNET_ISA is 'sse'.*avx2.*generic"):
+        snugnet.Session(layer("pointwise"))
