@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from snugnet.errors import SnugnetError
+from snugnet.errors import UnsupportedError
 from snugnet.ir import Op, Value
 from snugnet.ir.inference import refine_outputs
 from snugnet.ir.operands import check_operands
@@ -92,7 +92,7 @@ def bind_operands(op: Deferred, edit: Editor) -> Outcome:
         return None
     try:
         bound = op.bind(op.inputs)
-    except SnugnetError as error:
+    except UnsupportedError as error:
         return Declined(str(error))
     applied = edit.replace(op, bound)
     check_operands(bound)
