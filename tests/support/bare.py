@@ -50,6 +50,11 @@ def require(*programs):
             unavailable(f"needs {program}")
 
 
+def require_for(cpu):
+    platform = platform_for(cpu)
+    require(platform.compiler[0], *platform.emulator[:1])
+
+
 def call(*command, folder=None):
     """What a program prints, if it succeeds."""
     require(command[0])
@@ -74,7 +79,7 @@ class Result(NamedTuple):
 def build(cases, folder):
     """The command that runs every case, in `folder`."""
     platform = platform_for(cases[0].exported.cpu, cases[0].exported.float_abi)
-    require(platform.compiler[0], *platform.emulator[:1])
+    require_for(cases[0].exported.cpu)
     declarations, rows = [], []
     for exported, inputs, outputs in cases:
         name, sizes = exported.name, ", ".join(str(array.nbytes) for array in (*inputs, *outputs))

@@ -31,7 +31,7 @@ extern char stack_top[];
 static void leave(int status) { semihost(0x20, BLOCK(0x20026, status)); }
 static void fault(void) { leave(9); }
 void reset(void) {
-#ifdef __ARM_FP
+#ifndef __SOFTFP__
     *(volatile uint32_t *)0xE000ED88 |= 0xF << 20;
 #endif
 #ifdef TRAP_UNALIGNED

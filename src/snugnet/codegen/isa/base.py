@@ -119,12 +119,6 @@ class Isa:
         shifted = value.clamp(-(2**22), 2**22) + _ROUNDING_MAGIC
         return shifted.view(I32) - value.function.constant(F32, _ROUNDING_MAGIC).view(I32)
 
-    def round_away(self, value: Expr) -> Expr:
-        """Floats below 2^31 in size to integers, ties away from zero."""
-        whole = value.to(I32)
-        fraction = value - whole.to(F32)
-        return whole + (fraction + fraction).to(I32)
-
     def pack(self, vectors: Sequence[Expr], offset: Expr | None, element: Type) -> tuple[Expr, list[int]]:
         """Up to four vectors plus `offset`, saturated to `element`; and the source lane of each lane of the result.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 from snugnet.codegen.isa.base import Dot, Isa
 from snugnet.codegen.language import I8, I16, I32, U8, U32, Expr, Index, Type, Variable, concat
@@ -116,8 +117,9 @@ class Helium(Scalar):
     depthwise_dots: tuple[Dot, ...] = (Dot(I8, I8, 1, 4), Dot(I8, I16, 1, 4), Dot(I16, I16, 1, 4))
 
     def dots_for(self, run: int) -> Sequence[Dot]:
-        """The zeros that fill a run's last group take flash, so a third more is the most that speed may ask."""
-        return [dot for dot in self.dots[:2] if -run % dot.group <= run // 3] + list(self.dots[2:])
+        """The zeros that fill a run's last group take flash: a third more at most, unless the run is one group."""
+        suits = [dot.group // 2 < run <= dot.group or -run % dot.group <= run // 3 for dot in self.dots[:2]]
+        return [*compress(self.dots, suits), *self.dots[2:]]
 
     def tile(self, dot: Dot, vectors: int) -> int:
         return 1
@@ -149,6 +151,16 @@ class Helium(Scalar):
         product = product + (product >> 31) if ties_away else product
         return _mve("vshl.vector.v4i32.v4i32", total.type, product, shift, 0, 1, 0)
 
+    def pack(self, vectors: Sequence[Expr], offset: Expr | None, element: Type) -> tuple[Expr, list[int]]:
+        """Through the stack, since only a store narrows lanes and keeps their order."""
+        if len(vectors) == 1:
+            return super().pack(vectors, offset, element)
+        whole = element.times(sum(vector.lanes for vector in vectors))
+        slot = vectors[0].function.stack(whole, alignment=4).opaque()
+        for number, vector in enumerate(vectors):
+            (slot + number * self.lanes * element.size).store(super().pack([vector], offset, element)[0])
+        return slot.load(whole), list(range(whole.lanes))
+
     def lookup(self, table: Expr, indices: Expr) -> Expr:
         if indices.lanes < 4:
             return super().lookup(table, indices)
@@ -164,6 +176,10 @@ class Helium(Scalar):
             return
         wanted = _mve("vctp8", Type("u", 1, 16), address.function.index(count))
         address.function.run("llvm.masked.store.v16i8.p0", value, address, wanted)
+
+    def base(self, address: Expr) -> Expr:
+        """Widening loads reach only 127 bytes, and LLVM would spill a pointer for each rather than share one."""
+        return address.opaque()
 
     def settle(self, values: Sequence[Expr]) -> None:
         """Dense totals are not in a vector register, and depthwise ones are too few to spill."""

@@ -87,8 +87,9 @@ def _cortex_m(name: str, core: _Core, float_abi: str | None) -> Target:
     if float_abi == "soft":
         # Helium shares the FPU's registers, and such a program never turns those on.
         has_fpu = has_helium = False
-    # Double precision is optional on every core, and hardly ever used here.
-    features = ["-fp64"]
+    # Doubles and float vectors are optional on every core. The vectors also flush subnormals to zero, and LLVM 22
+    # aborts when it scales one by a power of two.
+    features = ["-fp64", "-mve.fp"]
     if not has_fpu:
         features += ["-vfp2sp"] if has_helium else ["-fpregs", "+soft-float"]
     if not has_helium:

@@ -1,0 +1,145 @@
+"""Exported code, run on this machine and under QEMU, against TFLite Micro and the reference.
+
+SNUGNET_TEST_SEEDS makes the sweeps longer.
+"""
+
+import re
+import zlib
+from itertools import product
+
+import numpy as np
+import pytest
+from support import bare, oracles, variants
+from support.native import assert_same, model_of, seeds
+from support.random_graphs import random_model
+from support.shared import model_path
+from support.single_ops import GENERATORS, make, random_inputs
+
+import snugnet
+from snugnet.ir.ops import Rounding
+from snugnet.reference import evaluate
+from snugnet.runtime import fallbacks
+
+MODELS = [
+    "mlperf_resnet8",
+    "mlperf_vww",
+    "mlperf_kws",
+    "mlperf_ad01",
+    "mlperf_streaming_ww",
+    "tflm_person_detect",
+    "keras_mobilenet_v1_025_128",
+    "yolo_fastest_192_face",
+]
+WEIGHTED = """conv any_conv first_conv any_grouped_conv pointwise depthwise any_depthwise boundary_conv
+    boundary_depthwise any_conv_transpose any_fully_connected boundary_fully_connected"""
+OTHERS = """any_max_pool any_average_pool resize_nearest resize_linear add sub mul prelu maximum squared_difference
+    leaky_relu sigmoid softmax reduce_mean reduce_max arg_reduce to_int8 to_int16 to_float32 concat pad mirror_pad
+    transpose strided_slice gather depth_to_space"""
+OVERLAPPING = "conv any_first_conv pointwise fully_connected depthwise any_depthwise max_pool any_average_pool add"
+HELPERS = re.compile(r"mem(cpy|set|move)|__aeabi_\w+|__\w+[sd]i[23]")
+
+
+def check(cases, folder):
+    for case, result in zip(cases, found := bare.run(cases, folder), strict=True):
+        print(case.exported.name)
+        assert_same(result.outputs, case.outputs)
+    return found
+
+
+def check_symbols(folder):
+    """Each object gives its two functions, has no variable, and asks only for the compiler's helpers."""
+    for line in bare.call("nm", "--portability", *map(str, folder.glob("*.o"))).splitlines():
+        if not line.endswith(":") and line:
+            symbol, kind = line.split()[:2]
+            assert kind in "trN" or re.fullmatch(HELPERS if kind == "U" else r"\w+_(init|run)", symbol), line
+
+
+@pytest.mark.parametrize("cpu", ["host", "cortex-a76", "cortex-a53", "cortex-m55", "cortex-m4"])
+def test_real_models_give_the_bits_of_tflite_micro(cpu, tmp_path):
+    bare.require_for(cpu)
+    cases = []
+    for name in MODELS:
+        data = model_path(f"{name}_int8.tflite").read_bytes()
+        model = snugnet.load(data)
+        inputs = random_inputs(model.graph, np.random.default_rng(len(cpu)))
+        cases.append(bare.Case(snugnet.export(model, cpu=cpu, name=name), inputs, oracles.micro(data)(inputs)))
+
+    results = check(cases, tmp_path)
+
+    check_symbols(tmp_path)
+    assert 0 < results[0].stack_bytes <= cases[0].exported.stack_bytes <= results[0].stack_bytes + 1024
+    if cpu == "host":
+        bare.call("cc", "-shared", "-Wl,-z,text,-z,defs", *map(str, tmp_path.glob("*.o")), "-o", tmp_path / "all.so")
+    if cpu == "cortex-m55":
+        assert cases[-1].exported.arena_bytes <= 0.6 * 436 * 1024
+
+
+def single_operators(cpu):
+    """Each family in int8, or in turn in another type. Every other graph has its tensors in the arena."""
+    for seed in seeds(1):
+        for family in f"{WEIGHTED} {WEIGHTED} {OTHERS}".split():
+            seed = zlib.crc32(f"{family} {cpu} {seed}".encode())
+            types = ["int8", "int8", "uint8", "int16"] + ["float32"] * 4 * family.startswith("to_int")
+            names = [name for dtype in types if (name := f"{family}_{dtype}") in GENERATORS]
+            name = names[seed % len(names)]
+            graph, inputs = make(name, seed, Rounding.FLOAT if seed % 3 == 0 else Rounding.INTEGER)
+            if seed & 64:
+                variants.bury(graph)
+            yield f"{name}_{seed}", graph, inputs
+
+
+@pytest.mark.parametrize("cpu", ["cortex-a76", "cortex-a53", "cortex-m55", "cortex-m4", "cortex-m0plus"])
+def test_kernels_match_the_reference(cpu, tmp_path):
+    bare.require_for(cpu)
+    cases = [
+        bare.Case(snugnet.export(model_of(graph), cpu=cpu, name=name), inputs, evaluate(graph, inputs))
+        for name, graph, inputs in single_operators(cpu)
+    ]
+
+    for first in range(0, len(cases), 60):
+        check(cases[first : first + 60], tmp_path)
+
+    check_symbols(tmp_path)
+
+
+@pytest.mark.parametrize("cpu", ["host", "cortex-m55"])
+def test_outputs_that_overlap_inputs_over_many_strips(cpu, tmp_path):
+    bare.require_for(cpu)
+    cases = []
+    for seed, family in product(seeds(2), OVERLAPPING.split()):
+        graph, _ = make(f"{family}_int8", seed := zlib.crc32(f"{cpu} {seed}".encode()))
+        rng = np.random.default_rng(seed)
+        shapes = variants.grown_shapes(graph, rng, cells=150_000 if cpu == "host" else 15_000)
+        variants.bury(graph)
+        variants.set_shapes(graph, shapes)
+        inputs = random_inputs(graph, rng)
+        exported = snugnet.export(model_of(graph), cpu=cpu, name=f"{family}_{seed}")
+        cases.append(bare.Case(exported, inputs, evaluate(graph, inputs)))
+
+    check(cases, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "float_abi"),
+    [
+        ("host", None),
+        ("cortex-a76+nosimd", None),
+        ("cortex-m55", "softfp"),
+        ("cortex-m55+nofp", None),
+        ("cortex-m55", "soft"),
+        ("cortex-m3", None),
+    ],
+)
+def test_random_networks_survive_overlapping_and_reordering(cpu, float_abi, tmp_path):
+    bare.require_for(cpu)
+    cases = []
+    for seed in seeds(4):
+        seed += zlib.crc32(f"{cpu} {float_abi}".encode())
+        data, inputs = random_model(seed, "tflite")
+        model = snugnet.load(data)
+        if not fallbacks(model):
+            exported = snugnet.export(model, cpu=cpu, name=f"random{seed}", float_abi=float_abi)
+            cases.append(bare.Case(exported, inputs, evaluate(model.graph, inputs)))
+
+    for case, result in zip(cases, check(cases, tmp_path), strict=True):
+        assert result.stack_bytes <= case.exported.stack_bytes
