@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -30,11 +31,21 @@ class Frame(Function):
         self._pointers = pointers
         self._numbers = numbers
         self._loaded: dict[str, Expr] = {}
+        self._prefix = ""
 
     def _argument(self, position: int) -> Expr:
         return (self._arguments + position * self.word.size).load(self.word, aligned=True)
 
+    @contextmanager
+    def scope(self, prefix: str, **pointers: Expr) -> Iterator[None]:
+        """For a kernel within this one: its arguments' names start with `prefix`, and `pointers` are given to it."""
+        self._prefix = prefix
+        self._loaded.update({prefix + name: pointer for name, pointer in pointers.items()})
+        yield
+        self._prefix = ""
+
     def pointer(self, name: str) -> Expr:
+        name = self._prefix + name
         if name not in self._loaded:
             with self.at_entry():
                 position = 2 * self._pointers.index(name)
@@ -44,6 +55,7 @@ class Frame(Function):
 
     def size(self, name: str) -> Expr:
         """A number as wide as a pointer."""
+        name = self._prefix + name
         if name not in self._loaded:
             with self.at_entry():
                 self._loaded[name] = self._argument(2 * len(self._pointers) + self._numbers.index(name))

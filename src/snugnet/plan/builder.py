@@ -45,6 +45,11 @@ class Builder:
         """The elements from one pixel to the next."""
         return self._storage.home(value).pitch or channels
 
+    def only_passes(self, value: Value, reader: Op) -> bool:
+        """Whether the tensor need not be kept, since nothing but `reader` sees its bytes."""
+        is_own = self._storage.home(value).root is value and value not in self._storage.output_roots
+        return is_own and value.readers == [reader] and reader.input is value
+
     def known(self, value: Value) -> list[int | None]:
         """The sizes that a kernel may be specialised on."""
         shape = value.shape or ()

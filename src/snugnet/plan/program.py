@@ -10,7 +10,7 @@ from snugnet.plan.builder import Builder
 from snugnet.plan.fusion import Chain, chains
 from snugnet.plan.layers import reductions
 from snugnet.plan.layers.dense import lower_dense, lower_transposed
-from snugnet.plan.layers.depthwise import lower_depthwise
+from snugnet.plan.layers.depthwise import lower_depthwise, lower_expanded
 from snugnet.plan.layers.elementwise import lower_elementwise
 from snugnet.plan.layers.gather import lower_gather
 from snugnet.plan.layers.movement import lower_copy, lower_movement
@@ -34,13 +34,14 @@ class Program:
         grouped = chains(graph)
         self.storage = Storage(graph, grouped, isa.byte, copied)
         builder = Builder(isa, self.storage, specialize)
-        self.layers = [Layer(chain.ops, _lower(chain, builder)) for chain in grouped]
+        self.layers = _layers(grouped, builder)
+        computed = len(self.layers)
         for value, root in zip(graph.outputs, self.storage.output_roots, strict=True):
             if root.producer is None:
                 self.layers.append(Layer([ops.Identity([value], outputs=[root])], lower_copy(value, root, builder)))
         self.blobs = builder.blobs
         self.lifetimes = self._lifetimes()
-        copies = [layer.ops[0] for layer in self.layers[len(grouped) :]]
+        copies = [layer.ops[0] for layer in self.layers[computed:]]
         self.shapes = ShapeRules(graph.inputs, [*graph, *copies])
 
     @property
@@ -58,6 +59,17 @@ class Program:
                 if root.data is None and root not in outside:
                     spans[root] = spans.get(root, (number,))[0], number
         return spans
+
+
+def _layers(grouped: list[Chain], builder: Builder) -> list[Layer]:
+    layers, waiting = [], grouped[::-1]
+    while waiting:
+        chain = waiting.pop()
+        if waiting and (both := lower_expanded(chain, waiting[-1], builder)):
+            layers.append(Layer(chain.ops + waiting.pop().ops, both))
+        else:
+            layers.append(Layer(chain.ops, _lower(chain, builder)))
+    return layers
 
 
 def _lower(chain: Chain, builder: Builder) -> Binder | None:

@@ -20,7 +20,7 @@ from snugnet.codegen.kernel import Frame, Kernel, Launch, ceil_div, even_share, 
 from snugnet.codegen.kernels.epilogue import Epilogue
 from snugnet.codegen.kernels.scaling import Fields
 from snugnet.codegen.kernels.staging import Extent, Stager, Window
-from snugnet.codegen.language import Expr, Type, Variable
+from snugnet.codegen.language import Expr, Index, Type, Variable
 from snugnet.ir import Array
 
 Tap = tuple[int, int]
@@ -164,10 +164,22 @@ class Depthwise(Kernel):
         inside = (y >= 0) & (y < k.size("height"))
         pixel = (image * k.size("height") + y) * k.size("width")
         source = k.pointer("input") + pixel * (stager.pitch * stager.source.size)
-        for number, phase in enumerate(self._phases):
+
+        def stage(number: Index, phase: Index) -> None:
             first = left * stride + phase - k.size("before_width")
             count = columns + (self.window.span(2) - 1 - phase) // stride
-            stager.row(k, self._slot(k, row) + number * self._phase_bytes, source, inside, first, count, stride)
+            slot = self._slot(k, row) + number * self._phase_bytes
+            stager.row(k, slot, source, inside, first, count, stride, self._bring)
+
+        if self._phases[-1] < len(self._phases):
+            with k.loop(0, len(self._phases)) as phase:
+                stage(phase, phase)
+        else:
+            for pair in enumerate(self._phases):
+                stage(*pair)
+
+    def _bring(self, k: Frame, stage: Expr, source: Expr, count: Expr, step: int) -> None:
+        self.stager.copy(k, stage, source, count, step)
 
     def _output_rows(self, k: Frame, row: Expr, origin: Expr, length: Expr, rows_left: Expr) -> None:
         """Blocks that share their weights are visited together."""

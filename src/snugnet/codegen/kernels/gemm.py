@@ -14,7 +14,7 @@ from snugnet.codegen.isa import Dot, Isa
 from snugnet.codegen.kernel import Frame, Numbers, ceil_div
 from snugnet.codegen.kernels.epilogue import Epilogue
 from snugnet.codegen.kernels.scaling import Fields
-from snugnet.codegen.language import I32, Expr, Type
+from snugnet.codegen.language import I32, Expr, Index, Type
 from snugnet.ir import Array
 
 T = TypeVar("T")
@@ -160,27 +160,30 @@ class Gemm:
 
     def emit(self, k: Frame, prepare: Callable[[Expr], T], sweep: Callable[[T, Block], None], depth_bytes: int) -> None:
         """Do the work items: `prepare` a strip by its index, and `sweep` it with each block."""
+        count = self.groups * self.blocks
+        with k.loop(k.first, k.last) as item:
+            part, index = divmod(item, k.size("strips")) if count > 1 else (None, item)
+            strip = prepare(index)
+            first = 0 if part is None else part * k.size("part_blocks")
+            stop = 1 if part is None else (first + k.size("part_blocks")).min(count)
+            self.each_block(k, first, stop, lambda block: sweep(strip, block), depth_bytes)
+
+    def each_block(self, k: Frame, first: Index, stop: Index, visit: Callable[[Block], None], depth_bytes: int) -> None:
+        """A group's inputs lie `depth_bytes` after those of the one before."""
         channels = self.layout.width * self.dot.lanes
         whole, rest = divmod(self.filters, channels)
-        with k.loop(k.first, k.last) as item:
-            part, index = divmod(item, k.size("strips")) if self.groups * self.blocks > 1 else (None, item)
-            strip = prepare(index)
-            if part is None:
-                sweep(strip, Block(k.pointer("weights"), k.index(0), k.index(0), self.filters))
-                return
-            first = part * k.size("part_blocks")
-            with k.loop(first, (first + k.size("part_blocks")).min(self.groups * self.blocks)) as number:
-                group, index = divmod(number, self.blocks) if self.groups > 1 else (k.index(0), number)
-                weights = k.pointer("weights") + (group * self.vectors + index * self.layout.width) * self.vector_bytes
-                block = Block(weights, group * depth_bytes, group * self.filters + index * channels, channels)
-                if whole and rest:
-                    with k.branch(index < whole) as (full, last):
-                        with full:
-                            sweep(strip, block)
-                        with last:
-                            sweep(strip, block._replace(channels=rest))
-                else:
-                    sweep(strip, block._replace(channels=rest or channels))
+        with k.loop(first, stop) as number:
+            group, index = divmod(number, self.blocks) if self.groups > 1 else (k.index(0), number)
+            weights = k.pointer("weights") + (group * self.vectors + index * self.layout.width) * self.vector_bytes
+            block = Block(weights, group * depth_bytes, group * self.filters + index * channels, channels)
+            if whole and rest:
+                with k.branch(index < whole) as (full, last):
+                    with full:
+                        visit(block)
+                    with last:
+                        visit(block._replace(channels=rest))
+            else:
+                visit(block._replace(channels=rest or channels))
 
 
 def _cell_type(size: int) -> str:

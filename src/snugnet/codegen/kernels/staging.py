@@ -6,6 +6,7 @@ need neither borders nor a pointer for each tap.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from snugnet.codegen.kernel import Frame
@@ -49,6 +50,10 @@ def restored_number(number: int, source: Type, target: Type) -> int:
     return number + (target.limits[0] - source.limits[0] if source.bits == target.bits else 0)
 
 
+Bring = Callable[[Frame, Expr, Expr, Expr, int], None]
+"""Takes what `Stager.copy` does."""
+
+
 class Stager(NamedTuple):
     """Pixels of `channels` elements lie `pitch` apart in the input. In the stage each element stands `repeat` times."""
 
@@ -62,16 +67,26 @@ class Stager(NamedTuple):
     def pixel_bytes(self) -> int:
         return self.channels * self.repeat * self.target.size
 
-    def row(self, k: Frame, stage: Expr, row: Expr, inside: Expr, first: Expr, count: Expr, step: int = 1) -> None:
+    def row(
+        self,
+        k: Frame,
+        stage: Expr,
+        row: Expr,
+        inside: Expr,
+        first: Expr,
+        count: Expr,
+        step: int,
+        bring: Bring | None = None,
+    ) -> None:
         """Stage `count` pixels: every `step`th from column `first` of `row`, or only padding unless it is `inside`.
 
-        Up to one vector behind them is overwritten too.
+        They are copied, or made by `bring`. Up to one vector behind them is overwritten too.
         """
         left = inside.select((((-first).max(0) + (step - 1)) // step).min(count), count)
         right = (((k.size("width") - first).max(0) + (step - 1)) // step).clamp(left, count)
         self._fill(k, stage, left)
         source = row + (first + left * step) * (self.pitch * self.source.size)
-        self.copy(k, stage + left * self.pixel_bytes, source, right - left, step)
+        (bring or self.copy)(k, stage + left * self.pixel_bytes, source, right - left, step)
         self._fill(k, stage + right * self.pixel_bytes, count - right)
 
     def _fill(self, k: Frame, stage: Expr, count: Expr) -> None:

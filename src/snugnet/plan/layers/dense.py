@@ -26,7 +26,7 @@ _WINOGRAD_CHANNELS = 16
 _SUMMED_PRODUCTS = 768
 
 
-class _Product(NamedTuple):
+class Product(NamedTuple):
     gemm: Gemm
     stager: Stager
     finish: Finish
@@ -35,8 +35,14 @@ class _Product(NamedTuple):
 
 
 def _product(
-    op: Weighted, chain: Chain, operands: Operands, runs: tuple[tuple[int, ...], int], builder: Builder, filters: Array
-) -> _Product:
+    op: Weighted,
+    chain: Chain,
+    operands: Operands,
+    runs: tuple[tuple[int, ...], int],
+    builder: Builder,
+    filters: Array,
+    prefetch: bool = True,
+) -> Product:
     """`filters` are the operands' own, or their transform. Without `runs` the pixels are evenly spaced."""
     isa, dot = builder.isa, operands.dot
     groups = op.groups if isinstance(op, ops.Convolution) else 1
@@ -58,13 +64,13 @@ def _product(
         finish.epilogue,
         row_sums=operands.sum_factor != 0,
         few_pixels=all(size == 1 for size in pixels),
-        prefetch=isa.prefetches and not few and filters.size * stored.size > isa.cache_bytes,
+        prefetch=prefetch and isa.prefetches and not few and filters.size * stored.size > isa.cache_bytes,
     )
     finish.pointers["weights"] = builder.constant(gemm.pack(filters.reshape(len(filters), -1), finish.fields))
     stager = Stager(builder.stored(op.input), dot.activation, channels, builder.pitch(op.input, channels))
     # A lone pixel waits for its weights.
     cycles = groups * gemm.vectors * (gemm.steps + 3) / gemm.layout.fold / (1 if few else 2)
-    return _Product(gemm, stager, finish, cycles if is_direct else cycles / 4)
+    return Product(gemm, stager, finish, cycles if is_direct else cycles / 4)
 
 
 def _operands(op: Weighted, builder: Builder) -> Operands:
@@ -75,6 +81,17 @@ def _operands(op: Weighted, builder: Builder) -> Operands:
         row_sums = op.groups == 1 and (math.prod(kernel) == 1 or filters * depth * kernel[-1] > _SUMMED_PRODUCTS)
         _, run = window_runs(window_of(op), op.groups, depth)
     return choose_operands(op, builder.isa.dots_for(run), row_sums)
+
+
+def expansion(op: ops.Conv, chain: Chain, builder: Builder) -> Product | None:
+    """The product of a pointwise layer that reads its input as it is, and so can run inside the next layer."""
+    if op.groups > 1 or window_of(op) != _SINGLE_TAP or any(map(any, op.pads_for(None) or ())) or chain.residual:
+        return None
+    operands = _operands(op, builder)
+    depth, dot = operands.filters.shape[-1], operands.dot
+    if operands.sum_factor or depth % dot.group or not dot.activation == builder.stored(op.input) == builder.isa.byte:
+        return None
+    return _product(op, chain, operands, ((), depth), builder, operands.filters, prefetch=False)
 
 
 def _suits_winograd(op: Weighted, window: Window, operands: Operands, builder: Builder) -> bool:
