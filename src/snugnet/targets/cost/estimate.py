@@ -16,6 +16,7 @@ from snugnet.targets.target import Target
 
 _CLOSE, _ROUGH = 0.2, 0.4
 """The share of an operator's estimate that is not counted on, when a rewrite is to save it."""
+_NOISE = 0.01
 _MACS_A_CYCLE = 32
 """Only to weigh MACs against bytes, on a target whose speed is not known."""
 
@@ -64,21 +65,24 @@ def estimate(graph: Graph, placements: Mapping[Op, Placement], target: Target) -
         cycles[op], slack = _cycles(op, storage, npu, slack)
     # An Ethos-U85 picks the blocks for these by rules that the estimate does not follow.
     rough = (op for op in delegated if npu.keeps_accumulators and isinstance(op, ops.Transpose | ops.ConvTranspose))
-    return Estimate(cycles, storage.sram_bytes(), storage.spill_cycles(), frozenset(rough))
+    # Any change can expose the fetch of a neighbour's weights.
+    uncertain = storage.spill_cycles() + npu.external.read_latency + _NOISE * sum(cycles.values())
+    return Estimate(cycles, storage.sram_bytes(), uncertain, frozenset(rough))
 
 
 def _cycles(op: Op, storage: Storage, npu: Accelerator, slack: float) -> tuple[float, float]:
-    """Weights are fetched during `slack`, the arithmetic that comes before. Gives the cycles, and the next slack."""
+    """The cycles, and the next `slack`: the arithmetic just before an operation, during which its weights can come."""
     total = 0.0
     for step in steps_of(op, storage):
         timing = time_step(step, npu)
-        first_slice = timing.weights * min(BRICK / step.result.box[2], 1)
-        for count in (1, step.count - 1):
-            waiting = max(timing.weights - slack, 0) + timing.compute * first_slice / max(timing.weights, 1)
-            total += count * max(timing.compute + max(first_slice - slack, 0), waiting, timing.memory)
-            if step.count > 1:
-                total += count * max(timing.weights - max(timing.compute, waiting, timing.memory), 0) * (slack > 0)
-            slack = timing.compute
+        pace = max(timing.compute, timing.memory, timing.weights)
+        if timing.reuses_weights:
+            # The weights go to SRAM a slice of channels at a time: the first before the arithmetic, the last behind it.
+            share = min(BRICK / step.result.box[2], 1)
+            start = max(timing.weights * share - slack, 0)
+            total += max(start + timing.compute, timing.weights - slack + timing.compute * share, timing.memory) - pace
+        total += step.count * pace
+        slack = timing.compute
     return total, slack
 
 

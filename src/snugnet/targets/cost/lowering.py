@@ -17,7 +17,7 @@ from snugnet.targets.placement import as_sized
 from snugnet.targets.vela.patterns import MAX_STRIDE, absorbed_pad, is_unpadded
 
 _SOFTMAX_STEPS = 30
-_ZERO_WEIGHT_BYTES = 0.08
+_ZERO_WEIGHT_BYTES = 0.15
 _STREAM_BYTES = 48
 
 
@@ -156,7 +156,7 @@ def _pad_steps(op: ops.Pad, source: Access, result: Access, storage: Storage) ->
             if width > 0:
                 height, columns, depth = (width if each == axis else size for each, size in enumerate(result.box))
                 border = replace(result, box=(height, columns, depth))
-                fill = replace(border, memory=storage.npu.external) if op.mode == "constant" else border
+                fill = replace(border, memory=storage.npu.external, bricks=False) if op.mode == "constant" else border
                 yield Step("pool", fill, border)
 
 

@@ -65,11 +65,15 @@ class Step:
 
 @dataclass(frozen=True)
 class Timing:
-    """The cycles of the arithmetic, of the busiest memory, and of fetching the weights ahead."""
+    """The cycles of the arithmetic, of the busiest memory, and of fetching the weights.
+
+    Weights that serve several blocks are worth copying to SRAM ahead of time.
+    """
 
     compute: float
     memory: float
     weights: float = 0
+    reuses_weights: bool = False
 
 
 def round_up(value: Any, unit: int) -> Any:
@@ -111,7 +115,7 @@ def time_step(step: Step, npu: Accelerator) -> Timing:
     scales = SCALE_BYTES * result.box[2]
     busy = max(busy, tiles * round_up(scales, 160) / min(npu.external.bandwidth, npu.external.scale_rate))
     transfer = (step.weight_bytes + scales) / min(npu.external.bandwidth, npu.external.read_rate)
-    return Timing(compute, busy, transfer + npu.external.read_latency)
+    return Timing(compute, busy, transfer + npu.external.read_latency, tiles > 1)
 
 
 def _time_elementwise(step: Step, npu: Accelerator) -> Timing:
