@@ -145,3 +145,18 @@ def test_shapes_that_depend_on_values_are_left_to_the_reference():
     assert (out[0][1, 0], len(session.fallbacks)) == (6, 1)
     with pytest.raises(snugnet.SnugnetError, match="cannot reshape"):
         session.run([x, np.array([5, 5])])
+
+
+@pytest.mark.parametrize("length", ["12", "N"])
+def test_the_reference_also_runs_what_would_have_been_a_table(length):
+    text = f"g (int8[{length}] x, int64[2] shape) => (int8[?,?] y) {{ a = Abs(x) \n y = Reshape(a, shape) }}"
+    x = np.arange(-6, 6, dtype=np.int8)
+    assert_same(snugnet.Session(onnx_bytes(text)).run([x, np.array([3, 4])]), [np.abs(x).reshape(3, 4)])
+
+
+def test_an_input_of_any_rank():
+    session = snugnet.Session(model_of("x = input : i8[...] q(0.1, 0) \n y = abs x \n return y"))
+    for shape in ((), (5,), (2, 3, 4)):
+        assert_same(session.run([np.full(shape, -3, np.int8)]), [np.full(shape, 3, np.int8)])
+    with pytest.raises(snugnet.SnugnetError, match="cannot take inputs of shape"):
+        session.run([np.zeros((1,) * 30, np.int8)])

@@ -34,8 +34,11 @@ def open_shapes(graph: Graph) -> list[Shape | None]:
     ]
 
 
-def prepare(model: Model, arithmetic: str | None, shapes: Sequence[Shape | None]) -> Graph:
-    """A rewritten copy for inputs of these shapes. Raises UnsupportedError for an operator that nothing can run."""
+def prepare(model: Model, arithmetic: str | None, shapes: Sequence[Shape | None], *, tables: bool = True) -> Graph:
+    """A rewritten copy for inputs of these shapes. Raises UnsupportedError for an operator that nothing can run.
+
+    Only kernels can run `tables`; without them the graph suits the reference too.
+    """
     rounding = rounding_for(model, arithmetic)
     if model.format == "onnx" and model.others:
         from snugnet.formats.onnx.inlining import inline_functions
@@ -57,7 +60,8 @@ def prepare(model: Model, arithmetic: str | None, shapes: Sequence[Shape | None]
     for op in graph:
         if _takes_rounding(op, rounding) and (arithmetic is not None):
             op.rounding = rounding
-    tabulate(graph)
+    if tables:
+        tabulate(graph)
     return graph
 
 

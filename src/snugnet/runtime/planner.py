@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import cast
 
 from snugnet.codegen.isa import Isa
 from snugnet.errors import InputError, ModelError
@@ -89,7 +88,7 @@ class Planner:
                 schedule = Schedule(self._general, shapes, self._threads)
                 self._loaded = self._loaded or Loaded(self._general)
                 return Executable(self._loaded, schedule)
-        program = self._program_for(shapes) if self.is_open else self.graph
+        program = self._program_for(shapes)
         if isinstance(program, Graph):
             return program
         executable = Executable(loaded := Loaded(program), Schedule(program, shapes, self._threads))
@@ -97,8 +96,8 @@ class Planner:
         return executable
 
     def _program_for(self, shapes: Sequence[Sizes]) -> Program | Graph:
-        graph = prepare(self._model, self._arithmetic, cast(Sequence[Sizes], shapes))
+        graph = prepare(self._model, self._arithmetic, shapes)
         try:
             return Program(graph, self._isa, specialize=False)
         except NeedsFixedShapes:
-            return graph
+            return prepare(self._model, self._arithmetic, shapes, tables=False)
