@@ -129,3 +129,13 @@ def test_mixed_types_and_zero_points(kernel, isa):
     for graph, _, rng in cases(kernel, isa, usual=1, salt="mixed"):
         variants.mix_types(graph, rng)
         check(graph, random_inputs(graph, rng), isa, native=True)
+
+
+@pytest.mark.parametrize("variant", [variants.add_tail, variants.space_out])
+@pytest.mark.parametrize(("kernel", "isa"), pairs(WEIGHTED, every=3))
+def test_fused_tails_and_spaced_pixels(kernel, isa, variant):
+    for graph, _, rng in cases(kernel, isa, usual=1, salt=variant.__name__):
+        variant(graph, rng)
+        if rng.random() < 0.5:
+            variants.bury(graph)
+        check(graph, random_inputs(graph, rng), isa, native=True, threads=rng.integers(1, 4).item())

@@ -37,3 +37,11 @@ def test_the_pads_of_a_pytorch_export_take_neither_time_nor_memory():
     assert len(padded) == 18
     assert not [layer for layer in layers if layer.label.startswith("pad") or padded & set(layer.tensors)]
     assert session.stats.arena_bytes <= 1470 * 1024 * 1.1
+
+
+def test_float_arithmetic_gives_xnnpacks_bits_on_fully_connected_layers():
+    data = model_path("mlperf_ad01_int8.tflite").read_bytes()
+    session = snugnet.Session(data, arithmetic="float")
+    inputs = noise(session)
+    assert_same(session.run(inputs), oracles.litert(data, xnnpack=True)(inputs))
+    assert (session.run(inputs)[0] != snugnet.Session(data).run(inputs)[0]).any()

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from snugnet.ir import Quant, Value, ops, validate
+from support.single_ops import Draw
 
 
 def _reversal(value, **attributes):
@@ -81,3 +82,29 @@ def mix_types(graph, rng):
             moves = rng.integers(limits.min - limits.max, limits.max - limits.min, len(value.q.scales)) // 16
             zero_points = np.clip(value.q.zero_points + moves[: rng.choice([1, len(moves)])], limits.min, limits.max)
             value.type = replace(value.type, quant=Quant.of(value.q.scales, zero_points, value.q.axis))
+
+
+def add_tail(graph, rng):
+    """What an epilogue may take in: a sum with a new input, a table, or both."""
+    draw, (value,) = Draw(rng, graph.outputs[0].dtype), graph.outputs
+    draw.graph, rounding, span = graph, value.producer.rounding, draw.span(value)
+    if adds := draw.chance(0.75):
+        operands = [value, draw.input(value.shape, draw.quant(span * draw.factor(0.1, 3)))][:: draw.pick(1, -1)]
+        add = ops.Binary(operands, function="add", activation=draw.activation(), rounding=rounding)
+        value = draw.emit(add, draw.quant(span * draw.factor(0.5, 3)))
+    if not adds or draw.chance():
+        value = draw.emit(ops.Unary([value], function="leaky_relu", alpha=0.25), draw.quant(draw.span(value)))
+    graph.outputs = [value]
+
+
+def space_out(graph, rng):
+    """Make the input some channels of a wider tensor, and the output too."""
+    (inner,), (result,) = graph.inputs, graph.outputs
+    before, after, beside = rng.integers(1, rng.choice([3, 40]), 3).tolist()
+    *pixels, channels = inner.shape
+    wide = Value("wide", inner.type.with_shape((*pixels, before + channels + after)))
+    ranges = (*[(None, None, 1)] * len(pixels), (before, before + channels, 1))
+    graph.add(ops.Slice([wide], ranges=ranges, outputs=[inner]), before=graph.ops[0])
+    other = Value("other", result.type.with_shape((*result.shape[:-1], beside)))
+    graph.inputs = [wide, other]
+    graph.outputs = [graph.emit(ops.Concat([other, result, other], axis=result.type.rank - 1))]
