@@ -13,17 +13,17 @@ from snugnet.ir import Model, validate
 from snugnet.ir.text import outline, parse
 from snugnet.passes.engine import Applied, Editor, apply_rules, rewrite
 from snugnet.passes.fit import fit_to_format
-from snugnet.passes.legalise import convolutions, islands, movement, strides
+from snugnet.passes.legalise import alignment, islands, movement, strides
 from snugnet.passes.legalise.scales import finite_scales
 from snugnet.targets.rewrites import REWRITES, Rewrite
 
-ALL = [*REWRITES, Rewrite(strides.drop_idle_stride), Rewrite(convolutions.align_channels(8))]
+ALL = [*REWRITES, Rewrite(strides.drop_idle_stride), Rewrite(alignment.align_channels(8))]
 EXPECTED = {
     "strided_convolution": {"space_to_depth", "width_to_depth", "padded_space_to_depth", "stride_3_then_slice"},
     "grouped_convolution": {"merge_groups", "split_groups", "align_channels", "pad_explicitly"},
     "strided_pool": {"stride_3_then_slice", "stride_1_then_slice", "cascade_max_pool", "average_by_regions"},
     "large_pool": {"separate_max_pool", "turn_tall_pool", "average_by_regions"},
-    "transposed_convolution": {"convolve_by_phase"},
+    "transposed_convolution": {"convolve_by_phase", "align_channels"},
     "blocks": {"transpose_blocks"},
     "space_to_batch": {"transpose_into_batch", "transpose_out_of_batch"},
     "nearest_resize": {"repeat_cells"},
@@ -150,6 +150,19 @@ def test_an_infinite_scale_that_matters_stays(weights, bias):
     graph = dead_channel(weights, bias)
 
     assert "not all zero" in apply_rules(graph, [finite_scales]).reasons()[0]
+
+
+def test_a_fully_connected_layer_is_aligned():
+    before = parse("""
+        x = input : i8[1,2,5] q(0.5, 3)
+        w = const random(seed=1) : i8[3,10] q(0.01, 0)
+        y = fully_connected x w : q(4.0, -1)
+        return y
+    """)
+    after, _ = rewrite(before, [alignment.align_channels(8)])
+
+    assert kinds(after) == ["reshape", "pad", "fully_connected"] and after.ops[2].weights.shape == (3, 16)
+    assert_same_tensors(before, after)
 
 
 def test_indices_are_reshaped_before_they_become_wide():

@@ -1,9 +1,11 @@
 """Predictions against the installed Vela. benchmarks/npu.py makes the same comparison on every case and real model."""
 
+import runpy
+
 import numpy as np
 import pytest
 from support import awkward
-from support.shared import model_path
+from support.shared import model_path, shared
 
 import snugnet
 from snugnet.errors import InputError
@@ -40,9 +42,18 @@ def assert_predicted(model, target):
     return report, compiled
 
 
-@pytest.mark.parametrize("target", [U55, U65, U85])
-def test_placement_is_predicted_before_and_after(target):
-    contents = [awkward.awkward_model(layer, seed) for layer in awkward.LAYERS for seed in (30, 31)]
+def awkward_layers():
+    return [awkward.awkward_model(layer, 30) for layer in awkward.LAYERS]
+
+
+def probing_cases():
+    cases = runpy.run_path(str(shared("cases/make_npu_cases.py")))
+    return [cases["build_case"](name, 1)[0] for name in cases["CASES"]]
+
+
+@pytest.mark.parametrize(("models", "target"), [(probing_cases, U55), (probing_cases, U85), (awkward_layers, U65)])
+def test_placement_is_predicted_before_and_after(models, target):
+    contents = models()
     model = side_by_side(each for each in contents if not snugnet.report(snugnet.load(each), target=target).warnings)
 
     assert assert_predicted(model, target)[1].cpu_operators

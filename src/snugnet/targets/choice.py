@@ -72,7 +72,7 @@ class Chooser:
         def choose(op: Op, edit: Editor) -> Outcome:
             return None if depth < 0 or op in fixed else self._choose(op, edit, rewrites, depth)
 
-        always = [fit_rule(self.format), drop_idle_stride, finite_scales, drop_identity, merge_views]
+        always: list[Rule[Any]] = [fit_rule(self.format), drop_idle_stride, finite_scales, drop_identity, merge_views]
         return [*always, Rule("choose", (Op,), choose)]
 
     def _choose(self, op: Op, edit: Editor, rewrites: Sequence[Rewrite], depth: int) -> Outcome:

@@ -137,11 +137,13 @@ def _condition(measure: Measure, given: Any, key: str) -> Condition:
         allowed: list[Reading] = given if isinstance(given, list) else [given]
         if not allowed:
             _fail(key, "it allows no value")
-        return Condition(measure.name, tuple(_value(each, measure.type, measure.name, key) for each in allowed))
-    if measure.type not in (int, float):
-        _fail(key, f"it must be {_TYPE_NAMES[measure.type]}, not a range")
+        return Condition(measure.name, tuple(_value(each, measure.gives, measure.name, key) for each in allowed))
+    if measure.gives not in (int, float):
+        _fail(key, f"it must be {_TYPE_NAMES[measure.gives]}, not a range")
     _check_keys(given, ("min", "max"), f"{key}.")
-    least, most = (_typed(given[end], measure.type, f"{key}.{end}") if end in given else None for end in ("min", "max"))
+    least, most = (
+        _typed(given[end], measure.gives, f"{key}.{end}") if end in given else None for end in ("min", "max")
+    )
     if not given or (least is not None and most is not None and least > most):
         _fail(key, "it needs a min, a max, or a min that is at most the max")
     return Condition(measure.name, least=least, most=most)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections import deque
 from dataclasses import dataclass
-from itertools import count
 
 from snugnet.errors import InputError, UnsupportedError
 from snugnet.ir import Model
 from snugnet.passes.engine import Trace, apply_rules
-from snugnet.passes.legalise.convolutions import align_channels
+from snugnet.passes.legalise.alignment import align_channels
 from snugnet.progress import track
-from snugnet.targets.choice import Chooser, Judge
+from snugnet.targets.choice import Chooser, Judge, Trial
 from snugnet.targets.outlook import require_an_npu
 from snugnet.targets.rewrites import REWRITES, SHUFFLES
 from snugnet.targets.target import Target
@@ -72,24 +72,36 @@ class Fitting:
                 chooser.rewrite(graph, rewrites, trace)
 
     def _tune(self, model: Model, trace: Trace) -> Compiled | None:
-        """Vela judges each choice in its neighbourhood, and then the whole result against the estimate's."""
+        """Vela judges each choice in its neighbourhood. A whole model can behave otherwise, so it then judges the
+        result against the estimate's choices, and against making only the rewrites that are needed.
+        """
         assert self.target.vela is not None
-        choices = count()
-        estimated = model.copy()
-        self._choose(estimated, Trace(), lambda trials: (next(choices), trials)[1])
-        ticks = track(range(next(choices) + 2), "Tuning in Vela")
+        choices = 0
+
+        def count_choice(trials: list[Trial]) -> list[Trial]:
+            nonlocal choices
+            choices += 1
+            return trials
+
+        self._choose(model.copy(), Trace(), count_choice)
+        ticks = track(range(choices + 4), "Tuning in Vela")
         tuner = Tuner(self.target.vela, ticks)
-        next(ticks)
-        by_estimate = tuner.compile(estimated)
-        tuned = model.copy()
-        self._choose(tuned, Trace(), tuner)
-        by_tuning = tuner.compile(tuned)
-        for _ in ticks:
-            pass
-        wins = by_tuning is not None and (by_estimate is None or self._rank(by_tuning) < self._rank(by_estimate))
-        # The tuner remembers what it has compiled, so choosing again is quick, and leaves a true trace.
-        self._choose(model, trace, tuner if wins else None)
-        return by_tuning if wins else by_estimate
+        results: list[tuple[Compiled, Judge | None]] = []
+        for judge in (None, _only_if_needed, tuner):
+            next(ticks, None)
+            rewritten = model.copy()
+            self._choose(rewritten, Trace(), judge)
+            if compiled := tuner.compile(rewritten):
+                results.append((compiled, judge))
+        deque(ticks, maxlen=0)
+        best = min(results, key=lambda result: self._rank(result[0]), default=None)
+        # The tuner remembers what it has compiled, so choosing again is quick.
+        self._choose(model, trace, best[1] if best else None)
+        return best[0] if best else None
 
     def _rank(self, compiled: Compiled) -> tuple[int, ...]:
         return len(compiled.cpu_operators), compiled.sram_bytes * self.saves_memory, compiled.cycles
+
+
+def _only_if_needed(trials: list[Trial]) -> list[Trial]:
+    return [trials[0], *(trial for trial in trials if trial.score.faults < trials[0].score.faults)]

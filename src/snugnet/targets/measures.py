@@ -13,8 +13,7 @@ from snugnet.ir import Op, Value, ops
 from snugnet.ir.ops.base import known_product
 
 Reading = bool | int | float | str
-O = TypeVar("O", bound=Op)  # noqa: E741
-_Read = Callable[[O], Reading | list[Reading]]
+_Read = TypeVar("_Read", bound=Callable[[Any], Reading | list[Reading]])
 
 
 @dataclass(frozen=True)
@@ -23,9 +22,9 @@ class Measure:
 
     name: str
     meaning: str
-    type: type[Reading]
+    gives: type[Reading]
     kinds: tuple[type[Op], ...]
-    read: _Read[Any]
+    read: Callable[[Any], Reading | list[Reading]]
 
     def readings(self, op: Op) -> list[Reading]:
         found = self.read(op) if isinstance(op, self.kinds) else []
@@ -35,8 +34,8 @@ class Measure:
 MEASURES: dict[str, Measure] = {}
 
 
-def _measure(gives: type[Reading], meaning: str, *kinds: type[O]) -> Callable[[_Read[O]], _Read[O]]:
-    def register(read: _Read[O]) -> _Read[O]:
+def _measure(gives: type[Reading], meaning: str, *kinds: type[Op]) -> Callable[[_Read], _Read]:
+    def register(read: _Read) -> _Read:
         MEASURES[read.__name__] = Measure(read.__name__, meaning, gives, kinds, read)
         return read
 

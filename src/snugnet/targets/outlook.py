@@ -51,8 +51,8 @@ class Outlook:
             target,
             {op: placements[twins[op]] if op in twins else _UNUSED for op in model.graph},
             tuple(map(str, defects(placements, target))),
-            cost and {op: cost.cycles.get(twin, 0) for op, twin in own.items()},
-            cost and cost.sram_bytes,
+            {op: cost.cycles.get(twin, 0) for op, twin in own.items()} if cost else None,
+            cost.sram_bytes if cost else None,
             {op: alignment_waste(twin, target.channel_alignment) for op, twin in delegated.items()},
         )
 

@@ -51,5 +51,7 @@ class Tuner:
         compiled = self.compile(Model(trial.graph, "tflite"))
         if compiled is None:
             return None
-        figures = {"cycles": compiled.cycles, "sram_bytes": compiled.sram_bytes, "doubt": _LEAST_GAIN * compiled.cycles}
-        return replace(trial, score=replace(trial.score, **figures))
+        doubt = _LEAST_GAIN * compiled.cycles
+        return replace(
+            trial, score=replace(trial.score, cycles=compiled.cycles, sram_bytes=compiled.sram_bytes, doubt=doubt)
+        )

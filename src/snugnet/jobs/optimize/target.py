@@ -44,7 +44,8 @@ def fit_to_target(given: Model, result: Model, fitting: Fitting, trace: Trace) -
     on_cpu = {op: [each.reason, *trace.reasons(op)] for op, each in after.placements.items() if not each.on_npu}
     left = tuple(f"{op.label}: {'; '.join(reasons)}" for op, reasons in on_cpu.items())
     figures = NpuFigures.of(before), NpuFigures.of(after)
-    return NpuSummary(target.name, *figures, left, after.defects, compiled, target.note)
+    failed = ("Vela could not compile the result, so it is not tuned",) if fitting.tune and not compiled else ()
+    return NpuSummary(target.name, *figures, left, (*after.defects, *failed), compiled, target.note)
 
 
 def with_npu_absorption(kept: tuple[Kept, ...], model: Model, target: Target) -> tuple[Kept, ...]:

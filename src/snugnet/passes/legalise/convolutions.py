@@ -1,19 +1,19 @@
-"""Grouped, depthwise and transposed convolutions as plain ones, and the alignment of their channels."""
+"""Grouped, depthwise and transposed convolutions as plain ones."""
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from snugnet.ir import Value
-from snugnet.ir.ops import Conv, ConvTranspose, Pad, WeightLayout
-from snugnet.passes.engine import Declined, Editor, Outcome, Rule, rule
+from snugnet.ir.ops import Conv, ConvTranspose, WeightLayout
+from snugnet.passes.engine import Declined, Editor, Outcome, rule
 from snugnet.passes.legalise.emit import MOST_PIECES, conclude, joined, leading_pads, rearranged, sliced
 from snugnet.passes.legalise.filters import MOST_WEIGHTS, blank_filters, has_plain_weights, refiltered
 
 
-def window_of(op: Conv) -> dict[str, object]:
+def window_of(op: Conv) -> dict[str, Any]:
     return {"strides": op.strides, "dilations": op.dilations, "padding": op.padding}
 
 
@@ -73,31 +73,3 @@ def convolve_by_phase(op: ConvTranspose, edit: Editor) -> Outcome:
     shape = (batch, height * down, width * across, count)
     image = rearranged(edit, blocks, (batch * height, width, down, across * count), (0, 2, 1, 3), shape)
     return conclude(edit, op, sliced(edit, image, crops))
-
-
-def align_channels(multiple: int) -> Rule[Conv]:
-    """Pad the input channels of each plain or depthwise convolution to a multiple, and add zero weights for them."""
-
-    def apply(op: Conv, edit: Editor) -> Outcome:
-        if not has_plain_weights(op):
-            return None
-        count, *kernel, depth = op.filter_shape
-        extra = -depth * op.groups % multiple
-        if not extra or op.groups not in (1, count) or (op.groups > 1 and depth > 1):
-            return None
-        source = _widened(edit, op.input, extra)
-        if op.groups == 1:
-            filters = np.concatenate([op.filters(), blank_filters(op, (count, *kernel, extra))], axis=3)
-            return conclude(edit, op, refiltered(edit, op, source, filters, **window_of(op)))
-        filters = np.concatenate([op.filters(), blank_filters(op, (extra, *kernel, 1))])
-        channels = np.minimum(np.arange(count + extra), count - 1)
-        window = {**window_of(op), "groups": count + extra, "weight_layout": WeightLayout.IKO}
-        wide = refiltered(edit, op, source, filters, channels, **window)
-        return conclude(edit, op, sliced(edit, wide, {3: range(count)}))
-
-    return Rule("align_channels", (Conv,), apply)
-
-
-def _widened(edit: Editor, value: Value, extra: int) -> Value:
-    widths = ((0, 0), (0, 0), (0, 0), (0, extra))
-    return edit.emit(Pad([value], widths=widths, fill=value.real_zero), f"{value.name}/aligned")

@@ -22,7 +22,7 @@ _STREAM_BYTES = 48
 
 
 def steps_of(op: Op, storage: Storage) -> Iterator[Step]:
-    if op in storage.free or isinstance(op, ops.Opaque):
+    if op in storage.free or isinstance(op, ops.Opaque | ops.Fill):
         return
     op = as_sized(op)
     for step in _steps_for_one_image(op, storage):
