@@ -11,6 +11,12 @@ from snugnet.plan.arena import ALIGNMENT, Need, allocate, allocate_by_size
 from snugnet.plan.program import Program
 from snugnet.plan.steps import Sizes, Sizing, Step
 
+# Among steps that are all shared, each thread keeps its part of the data. In a model of light steps few would be
+# shared, and each of those would first have to move its data between cores.
+_HANDOVER_CYCLES = 500
+_RARE_HANDOVER_CYCLES = 10_000
+_LIGHT_STEP_CYCLES = 7000
+
 
 class Schedule:
     """The arena holds the tensors and then, from `scratch_offset`, `scratch_bytes` for each thread."""
@@ -21,18 +27,24 @@ class Schedule:
         needs = [Need(self.nbytes(root), *span) for root, span in program.lifetimes.items()]
         ends = map(self.nbytes, (*program.graph.inputs, *program.graph.outputs))
         _check_sizes(*ends, *(need.size for need in needs))
-        sizing = Sizing(self.shapes, threads)
-        self.steps: list[list[Step]] = [
-            layer.bind(sizing) if layer.bind and any(0 not in self.shapes[v] for v in layer.ops[-1].outputs) else []
-            for layer in program.layers
-        ]
+        sizing = Sizing(self.shapes, threads, _HANDOVER_CYCLES)
+        self.steps = self._bind(sizing)
         """Of each layer."""
+        if sum(sizing.cycles) < _LIGHT_STEP_CYCLES * len(sizing.cycles):
+            self.steps = self._bind(Sizing(self.shapes, threads, _RARE_HANDOVER_CYCLES))
+        threads = max((step.threads for steps in self.steps for step in steps), default=1)
         offsets, self.scratch_offset = (allocate_by_size if threads > 1 else allocate)(needs)
         self.offsets = dict(zip(program.lifetimes, offsets, strict=True))
         scratch = max((step.scratch for steps in self.steps for step in steps), default=0)
         self.scratch_bytes = scratch + -scratch % ALIGNMENT
         self.arena_bytes = self.scratch_offset + threads * self.scratch_bytes
         _check_sizes(scratch)
+
+    def _bind(self, sizing: Sizing) -> list[list[Step]]:
+        return [
+            layer.bind(sizing) if layer.bind and any(0 not in self.shapes[v] for v in layer.ops[-1].outputs) else []
+            for layer in self.program.layers
+        ]
 
     def nbytes(self, value: Value) -> int:
         return math.prod(self.shapes[value]) * value.dtype.itemsize

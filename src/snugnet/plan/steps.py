@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,9 +10,6 @@ from snugnet.codegen.kernel import Kernel, Launch, Numbers, Routine
 from snugnet.ir import Array, Op, Value
 
 Sizes = tuple[int, ...]
-
-_CYCLES_PER_THREAD = 2500
-"""Less work than this is done sooner than it is handed over."""
 
 
 class NeedsFixedShapes(Exception):
@@ -56,14 +54,20 @@ class Step(NamedTuple):
         return Routine(self.kernel, tuple(self.pointers), tuple(self.numbers))
 
 
-class Sizing(NamedTuple):
-    """The shape of every tensor in a run, and the threads that there are."""
+class Sizing:
+    """The shape of every tensor in a run, the threads that there are, and the cycles that each adds to a step."""
 
-    shapes: dict[Value, Sizes]
-    threads: int
+    def __init__(self, shapes: dict[Value, Sizes], threads: int, handover: int) -> None:
+        self.shapes, self.threads, self._handover = shapes, threads, handover
+        self.cycles: list[float] = []
+        """What the steps so far were estimated to take."""
 
     def threads_for(self, cycles: float) -> int:
-        return max(1, min(self.threads, int(cycles // _CYCLES_PER_THREAD)))
+        """The count for which cycles / count + handover · count is least."""
+        if self.threads == 1:
+            return 1
+        self.cycles.append(cycles)
+        return max(1, min(self.threads, math.isqrt(int(cycles) // self._handover)))
 
 
 Binder = Callable[[Sizing], list[Step]]

@@ -14,7 +14,10 @@ FEW = 8
 
 @dataclass(frozen=True)
 class Transpose(Kernel):
-    """Pointers: `input`, `output`. Numbers: the input's `rows` and `columns`. A work item is a matrix."""
+    """Pointers: `input`, `output`. Numbers: the input's `rows` and `columns`. Each matrix is `parts` work items.
+
+    They cut its columns, or with `few_columns` alone its rows.
+    """
 
     source: Type
     target: Type
@@ -23,7 +26,12 @@ class Transpose(Kernel):
 
     def emit(self, k: Frame) -> None:
         rows, columns, size = k.size("rows"), k.size("columns"), self.source.size
-        with k.loop(k.first, k.last) as matrix:
+        with k.loop(k.first, k.last) as item:
+            matrix, part = divmod(item, k.size("parts"))
+            whole = rows if self.few_columns and not self.few_rows else columns
+            share = (whole + k.size("parts") - 1) // k.size("parts")
+            start = (part * share).min(whole)
+            length = (whole - start).min(share)
             source, target = (k.pointer(name) + matrix * rows * columns * size for name in ("input", "output"))
 
             def load(element: Expr, count: int) -> Expr:
@@ -45,15 +53,15 @@ class Transpose(Kernel):
                     (target + ((column + n) * rows + row) * size).store(vector)
 
             if self.few_rows:
-                k.cover(columns, k.vector_lanes(self.source), interleave)
+                k.cover(length, k.vector_lanes(self.source), lambda first, count: interleave(start + first, count))
             elif self.few_columns:
-                k.cover(rows, k.vector_lanes(self.source), separate)
+                k.cover(length, k.vector_lanes(self.source), lambda first, count: separate(start + first, count))
             else:
                 side = min(k.vector_lanes(self.source), 16 // size) if k.isa.lanes > 1 else 1
-                with k.branch(rows.min(columns) >= side) as arms:
+                with k.branch(rows.min(length) >= side) as arms:
                     for arm, step in zip(arms, (side, 1), strict=True):
-                        with arm, k.loop(0, columns, step) as column, k.loop(0, rows, step) as row:
-                            square(row.min(rows - step), column.min(columns - step), step)
+                        with arm, k.loop(0, length, step) as column, k.loop(0, rows, step) as row:
+                            square(row.min(rows - step), start + column.min(length - step), step)
 
 
 def _transposed(vectors: list[Expr]) -> list[Expr]:

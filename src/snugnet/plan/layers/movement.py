@@ -73,14 +73,8 @@ def _matrix_transposition(source: View, target: View, few: set[int], sizing: Siz
         return None
     kernel = Transpose(source.type, target.type, rows if rows in few else None, columns if columns in few else None)
     threads = sizing.threads_for(math.prod(target.sizes) // 4)
-    return Step(
-        kernel,
-        {"input": source.place, "output": target.place},
-        {"rows": rows, "columns": columns},
-        outer[0],
-        0,
-        threads,
-    )
+    numbers = {"rows": rows, "columns": columns, "parts": threads}
+    return Step(kernel, {"input": source.place, "output": target.place}, numbers, outer[0] * threads, 0, threads)
 
 
 def _transpose(op: ops.Transpose, sources: list[View], targets: list[View], _: None) -> Copies:
