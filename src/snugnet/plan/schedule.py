@@ -14,7 +14,7 @@ from snugnet.plan.steps import Sizes, Sizing, Step
 # Among steps that are all shared, each thread keeps its part of the data. In a model of light steps few would be
 # shared, and each of those would first have to move its data between cores.
 _HANDOVER_CYCLES = 500
-_RARE_HANDOVER_CYCLES = 10_000
+_RARE_HANDOVER_CYCLES = 25_000
 _LIGHT_STEP_CYCLES = 7000
 
 
