@@ -39,6 +39,11 @@ _CHOICES: dict[str, Collection[str]] = {
     "pad_mode": ("constant", "reflect", "symmetric", "edge", "wrap"),
 }
 _MOST_ALIGNMENT = 1024
+_UNNAMED = (
+    Op, ops.Spatial, ops.Windowed, ops.Convolution, ops.Pool, ops.Elementwise, ops.View, ops.Resize, ops.Opaque,
+    ops.Deferred,
+)  # fmt: skip
+"""The classes whose own name is no operator's kind."""
 
 
 class _Mistake(Exception):
@@ -55,10 +60,8 @@ def operator_kinds() -> dict[str, type[Op]]:
     kinds = {
         word: cls
         for word, (cls, implied) in spellings().items()
-        if not cls.__subclasses__() and (implied or "function" not in cls.attribute_names())
+        if cls.__name__ in ops.__all__ and cls not in _UNNAMED and (implied or "function" not in cls.attribute_names())
     }
-    for word in ("opaque", "deferred", "resize"):
-        del kinds[word]
     return {**kinds, "depthwise_conv": ops.Conv, "resize_nearest": ops.Resize, "resize_linear": ops.Resize}
 
 
