@@ -110,7 +110,7 @@ class Isa:
         Without `ties_away`, negative ties go up.
         """
         # The doubled mantissa wraps round by 2^32, which adding the total makes up for.
-        product = ((total.to(I64) << 32) + total.to(I64) * (mantissa << 1).to(I64) + (1 << 31) >> 32).to(I32)
+        product = (total.to(I64) * (mantissa << 1).to(I64) + (1 << 31) >> 32).to(I32) + total
         product = product + (product >> 31) if ties_away else product
         return (product >> ~shift) + 1 >> 1
 

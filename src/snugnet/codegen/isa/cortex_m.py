@@ -32,7 +32,7 @@ class Scalar(Isa):
         return (2,)
 
     def steps_together(self, dot: Dot) -> int:
-        return 4 if dot.group == 1 else 2
+        return 4
 
     def broadcast(self, dot: Dot, address: Expr) -> Expr:
         return address.load(dot.activation.times(dot.group))

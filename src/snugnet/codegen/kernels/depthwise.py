@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -212,10 +212,13 @@ class Depthwise(Kernel):
         dot, stride = self.dot, self.window.strides[2]
         operand, stored = (kind.times(dot.lanes * dot.group) for kind in (dot.activation, self.stored))
 
+        row_start = cache(lambda y: k.isa.base(slot(y)))
+
+        @cache
         def address(tap: Tap) -> Expr:
             phase = self._phases.index(tap[1] % stride)
             offset = phase * self._phase_bytes + tap[1] // stride * self.stager.pixel_bytes
-            return k.isa.base(k.isa.base(slot(tap[0])) + offset)
+            return k.isa.base(row_start(tap[0]) + offset)
 
         for taps, rows in self._groups():
             users = [sums for sums, places in zip(totals, rows, strict=True) if any(p is not None for p in places)]

@@ -14,7 +14,7 @@ _ARM_SAVES = re.compile(r"\.(v?)save\s+\{(.*)\}")
 _SUBTRACTIONS = re.compile(
     r"\.pad\s+#(?P<thumb>\d+)"
     r"|\[sp, #-(?P<indexed>\d+)\]!"
-    r"|sub\s+(?:sp|x9), (?:sp|x9), #(?P<aarch64>\d+)(?P<shifted>, lsl #12)?"
+    r"|sub\s+(?:sp|x9), sp, #(?P<aarch64>\d+)(?P<shifted>, lsl #12)?"
     r"|(?:subq\s+\$|addq\s+\$-|andq\s+\$-)(?P<x86>\d+), %rsp"
 )
 
