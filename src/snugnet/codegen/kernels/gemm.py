@@ -38,6 +38,13 @@ class Layout(NamedTuple):
     fold: int = 1
 
     @classmethod
+    def for_few_pixels(cls, isa: Isa, dot: Dot, filters: int) -> Layout:
+        """A lone pixel needs many vectors to hide the latency of its sums."""
+        if dot.lanes < 8 or dot.total != I32:
+            return cls.best(isa, dot, filters, 0, 1, adjacent=False)
+        return cls(min(ceil_div(filters, dot.lanes), isa.registers // 4))
+
+    @classmethod
     def best(cls, isa: Isa, dot: Dot, filters: int, steps: int, most_fold: int, adjacent: bool) -> Layout:
         """With `adjacent`, each pixel's outputs follow the last one's."""
         vectors, widths = ceil_div(filters, dot.lanes), isa.tile_widths(dot)
@@ -57,7 +64,8 @@ class Gemm:
     """Pointers: `weights`, `output`. Each output sums `runs` runs of `run` inputs.
 
     With `row_sums`, the inputs' sum times the number `sum_factor` is added: that is the weights' zero point.
-    With `few_pixels` only the smallest tile is made. With `prefetch`, each block fetches the next.
+    With `few_pixels` the small tile has one pixel, and with `one_pixel` it is the only tile.
+    With `prefetch`, each block fetches the next.
     """
 
     dot: Dot
@@ -70,6 +78,7 @@ class Gemm:
     epilogue: Epilogue
     row_sums: bool = False
     few_pixels: bool = False
+    one_pixel: bool = False
     prefetch: bool = False
 
     @cached_property

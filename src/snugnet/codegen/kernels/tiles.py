@@ -76,11 +76,11 @@ class Tiles:
         k, rows = self.k, self.gemm.tile_rows(self.k.isa, self.vectors)
         large, small = rows * self.fold, max(1, rows // (3 if self.vectors > 1 else 2) // self.fold) * self.fold
         done: Index = 0
-        if not self.gemm.few_pixels:
+        if not self.gemm.one_pixel:
             done = count - count % large
             with k.loop(0, done, large) as first:
                 tile([(first, offset) for offset in range(large)], True)
-        if large > 1 or self.gemm.few_pixels:
+        if large > 1 or self.gemm.one_pixel:
             small = 1 if self.gemm.few_pixels else small
             with k.loop(done, count, small) as first:
                 tile([((first + offset).min(count - 1) if offset else first, 0) for offset in range(small)], False)

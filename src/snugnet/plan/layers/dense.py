@@ -52,18 +52,21 @@ def _product(
     few = all(size in (1, None) for size in pixels[:1]) and all(size == 1 for size in pixels[1:])
     is_direct = filters is operands.filters
     stored = operands.stored(compact=is_direct and (few or isa.compact_weights))
-    most_fold = 1 if few or groups > 1 or not is_direct else 4 if runs[0] else dot.lanes
-    adjacent = not runs[0] and not few and groups == 1 and builder.pitch(chain.output, count) == count
+    most_fold = 1 if groups > 1 or not is_direct else 4 if runs[0] else dot.lanes
+    adjacent = not runs[0] and groups == 1 and builder.pitch(chain.output, count) == count
+    steps = filters[0].size // dot.group
+    layout = Layout.for_few_pixels(isa, dot, count) if few else Layout.best(isa, dot, count, steps, most_fold, adjacent)
     gemm = Gemm(
         dot,
         stored,
         groups,
         count,
         *runs,
-        Layout.best(isa, dot, count, filters[0].size // dot.group, most_fold, adjacent),
+        layout,
         finish.epilogue,
         row_sums=operands.sum_factor != 0,
-        few_pixels=all(size == 1 for size in pixels),
+        few_pixels=few,
+        one_pixel=all(size == 1 for size in pixels),
         prefetch=prefetch and isa.prefetches and not few and filters.size * stored.size > isa.cache_bytes,
     )
     finish.pointers["weights"] = builder.constant(gemm.pack(filters.reshape(len(filters), -1), finish.fields))
