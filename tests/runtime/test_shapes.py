@@ -160,3 +160,11 @@ def test_an_input_of_any_rank():
         assert_same(session.run([np.full(shape, -3, np.int8)]), [np.full(shape, 3, np.int8)])
     with pytest.raises(snugnet.SnugnetError, match="cannot take inputs of shape"):
         session.run([np.zeros((1,) * 30, np.int8)])
+
+
+def test_a_run_that_needs_more_memory_than_the_limit_is_refused():
+    pads = [f"big{n} = pad x widths=((0,0),(10000,10000),(10000,{10000 + n}),(0,0))" for n in range(3)]
+    text = "\n".join(["x = input : i8[1,8,8,4] q(0.5, 0)", *pads, "return big0, big1, big2"])
+
+    with pytest.raises(snugnet.SnugnetError, match="the limit is 2 GiB"):
+        snugnet.Session(model_of(text))

@@ -6,6 +6,8 @@ MAX_TENSORS = 1_000_000
 MAX_NESTING = 32
 MAX_RANK = 12
 MAX_TENSOR_BYTES = 2 << 30
+MAX_RUN_BYTES = 2 << 30
+"""The arena, the inputs and the outputs of one run."""
 
 MAX_STRUCTURE_BYTES = 128 << 20
 """What a file's tables, names and scales may come to, without its weights."""

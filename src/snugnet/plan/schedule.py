@@ -16,6 +16,8 @@ from snugnet.plan.steps import Sizes, Sizing, Step
 _HANDOVER_CYCLES = 500
 _RARE_HANDOVER_CYCLES = 25_000
 _LIGHT_STEP_CYCLES = 7000
+_MOST_BYTES_BY_SIZE = 32 << 20
+"""No cache keeps more, so beyond this the smallest arena is the best."""
 
 
 class Schedule:
@@ -25,7 +27,7 @@ class Schedule:
         self.program = program
         self.shapes = program.shapes.infer(input_shapes)
         needs = [Need(self.nbytes(root), *span) for root, span in program.lifetimes.items()]
-        ends = map(self.nbytes, (*program.graph.inputs, *program.graph.outputs))
+        ends = list(map(self.nbytes, (*program.graph.inputs, *program.graph.outputs)))
         _check_sizes(*ends, *(need.size for need in needs))
         sizing = Sizing(self.shapes, threads, _HANDOVER_CYCLES)
         self.steps = self._bind(sizing)
@@ -33,12 +35,15 @@ class Schedule:
         if sum(sizing.cycles) < _LIGHT_STEP_CYCLES * len(sizing.cycles):
             self.steps = self._bind(Sizing(self.shapes, threads, _RARE_HANDOVER_CYCLES))
         threads = max((step.threads for steps in self.steps for step in steps), default=1)
-        offsets, self.scratch_offset = (allocate_by_size if threads > 1 else allocate)(needs)
+        offsets, self.scratch_offset = allocate_by_size(needs) if threads > 1 else allocate(needs)
+        if threads > 1 and self.scratch_offset > _MOST_BYTES_BY_SIZE:
+            offsets, self.scratch_offset = allocate(needs)
         self.offsets = dict(zip(program.lifetimes, offsets, strict=True))
         scratch = max((step.scratch for steps in self.steps for step in steps), default=0)
         self.scratch_bytes = scratch + -scratch % ALIGNMENT
         self.arena_bytes = self.scratch_offset + threads * self.scratch_bytes
-        _check_sizes(scratch)
+        if (total := self.arena_bytes + sum(ends)) > limits.MAX_RUN_BYTES:
+            raise ModelError(f"a run needs {total:,} bytes; the limit is {limits.MAX_RUN_BYTES >> 30} GiB")
 
     def _bind(self, sizing: Sizing) -> list[list[Step]]:
         return [
