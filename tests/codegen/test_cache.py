@@ -165,8 +165,8 @@ OPEN_SESSION = """
     compiler.object_code = lambda *arguments: time.sleep(float(sys.argv[1])) or compile(*arguments)
     print("ready", flush=True)
     sys.stdin.read()
-    text = "x = input : i8[1,4,4,4] q(0.1, 0) \\n y = max_pool x window=(2,2) \\n z = add y y \\n t = abs x \\n return z, t"
-    print(checked_session(text).stats.compilations)
+    lines = ["x = input : i8[1,4,4,4] q(0.1, 0)", "y = max_pool x window=(2,2)", "z = add y y", "t = abs x"]
+    print(checked_session("\\n".join([*lines, "return z, t"])).stats.compilations)
 """
 
 
