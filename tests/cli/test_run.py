@@ -7,6 +7,7 @@ from support.cli import refusal, succeeds
 from support.shared import SHARED, model_path, shared
 
 import snugnet
+from snugnet.ir import Model
 from snugnet.ir.text import parse
 
 TORCHVISION = ["--mean", "0.485,0.456,0.406", "--std", "0.229,0.224,0.225"]
@@ -80,3 +81,9 @@ def test_mistakes_are_named(adder):
     assert "must end in .npz" in refusal("run", adder, "-i", "a.npy", "b.npy", "-o", "out.npy")
     assert "is the input file" in refusal("run", adder, "-i", "a.npy", "b.npy", "-o", "b.npy")
     assert "--input" in refusal("run", adder)
+
+
+def test_an_array_under_a_wrong_name_is_refused(tmp_path):
+    snugnet.save(Model(parse("x = input : f32[1,2]\ny = neg x\nreturn y"), "tflite"), tmp_path / "m.tflite")
+    np.savez(tmp_path / "x.npz", image=np.zeros((1, 2), np.float32))
+    assert "inputs are ['x']" in refusal("run", tmp_path / "m.tflite", "-i", tmp_path / "x.npz")

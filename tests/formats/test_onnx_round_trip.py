@@ -202,7 +202,7 @@ def test_types_follow_operators_that_are_not_modelled():
             y = Conv (b, w)
         }"""
     lrn, mystery, conv = read(onnx_bytes(text, domains=["acme"], w=WEIGHTS)).graph
-    assert (type(lrn), lrn.output.shape) == (ops.Opaque, ("N", 4, 6, 6))
+    assert (type(lrn), lrn.output.shape) == (ops.Composite, ("N", 4, 6, 6))
     assert (mystery.output.dtype, mystery.output.shape) == (np.float32, None)
     assert type(conv) is ops.Conv
 

@@ -114,3 +114,8 @@ def test_real_models_come_back(name):
 def test_a_mistake_is_named_with_its_line(line, problem):
     with pytest.raises(ModelError, match=f"line 2: .*{problem}"):
         parse(f"x = input : f32[4]\n{line}\nreturn x")
+
+
+def test_an_activation_may_be_spelt_none():
+    graph = parse("x = input : f32[2]\ny = add x x activation=none\nreturn y")
+    assert graph.ops[0].activation == "none"

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from support import oracles
 from support.cli import refusal, succeeds
@@ -106,3 +107,12 @@ def test_unfolded_deeplab_folds_back():
     assert {"pad", "space_to_batch"} <= set(kinds(unfolded.graph))
     assert kinds(refolded.graph) == kinds(original.graph)
     assert snugnet.verify(original, refolded, runs=1, runtime="litert")
+
+
+def test_an_old_files_quantised_axes_are_mended_for_litert():
+    path = model_path("tflm_person_detect_int8.tflite")
+    result = snugnet.optimize(snugnet.load(path))
+    inputs = noise_for(result.model.graph)
+
+    assert "14 tensors" in str(result.report)
+    assert np.array_equal(oracles.litert(to_bytes(result.model))(inputs), oracles.micro(path.read_bytes())(inputs))

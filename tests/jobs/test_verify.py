@@ -5,9 +5,12 @@ import json
 import numpy as np
 import pytest
 from support.cli import refusal, succeeds
+from support.onnx_networks import network
+from support.shared import model_path
 
 import snugnet
 from snugnet.errors import InputError, UnsupportedError, VerificationError
+from snugnet.formats import to_bytes
 from snugnet.ir import Model
 from snugnet.ir.text import parse
 from snugnet.jobs.verify import rewrites, verify_rewrite
@@ -76,8 +79,8 @@ def test_open_sizes_are_tried_even_and_odd():
 
 def test_open_channels_are_those_that_the_convolution_needs():
     text = OPAQUE.replace("x = input : f32[1,8,8,2]", "x = input : f32[?,?,?,?]")
-    network = model(text.replace('opaque x type_name="CUSTOM:Mine" : f32[1,8,8,2]', "neg x"))
-    assert snugnet.optimize(network).report.verification.checked.startswith("the whole model")
+    opened = model(text.replace('opaque x type_name="CUSTOM:Mine" : f32[1,8,8,2]', "neg x"))
+    assert snugnet.optimize(opened).report.verification.checked.startswith("the whole model")
 
 
 def test_another_interface_is_a_difference():
@@ -112,7 +115,27 @@ def test_bad_options(options):
         snugnet.verify(model(NETWORK), model(NETWORK), **options)
 
 
-def test_opaque_operator_stops_verify_but_not_the_check_of_a_rewrite():
+def test_models_are_compared_around_an_operator_that_both_have():
+    def load(mode="cubic", before=1, after=1):
+        body = f"""a = Mul(x, {before}.0); b = Resize<mode="{mode}">(a, , [1.,1.,2.,2.]); c = Mul(b, {after}.0);
+            p = Pad(c, [0,0,1,1,0,0,1,1]); y = Conv(p, <2,2,3,3>)"""
+        return snugnet.load(network((1, 2, 4, 4), body).SerializeToString())
+
+    verdict = snugnet.verify(load(), snugnet.optimize(load()).model, input=np.ones((3, 2, 4, 4), np.float32))
+    assert verdict and "Resize 'b'" in verdict.checked
+    assert snugnet.verify(load(), load(before=2)).difference.tensor == "a"
+    assert snugnet.verify(load(), load(after=2)).difference.tensor == "c"
+    with pytest.raises(UnsupportedError, match=r"Resize.*not the same in both.*--with"):
+        snugnet.verify(load(), load(mode="linear"))
+
+
+@pytest.mark.parametrize("name", ["mp_selfie_segmentation_f16", "tflm_dtln_lstm_int8", "mlperf_kws_hybrid"])
+def test_real_models_with_operators_that_cannot_run(name):
+    original = snugnet.load(model_path(f"{name}.tflite"))
+    assert snugnet.verify(original, snugnet.load(to_bytes(snugnet.optimize(original).model)), runs=1)
+
+
+def test_operator_of_unknown_settings_stops_verify_but_not_the_check_of_a_rewrite():
     with pytest.raises(UnsupportedError, match=r"CUSTOM:Mine.*--with"):
         snugnet.verify(model(OPAQUE), model(OPAQUE))
     report = snugnet.optimize(model(OPAQUE)).report

@@ -93,7 +93,7 @@ def test_the_value_that_counts_is_the_one_that_reaches_the_convolution():
         ("k = const random(seed=2) : f32[10,1]\n s = mul p k", "varies along a padded axis"),
         ("k = const [0,1] : f32[2]\n s = add p k", "a different value in each channel"),
         ("k = const inf : f32[1]\n s = mul p k", "reads its cells as nan"),
-        ("s = reshape p shape=(1,5,20,2)", "merges or splits a padded axis"),
+        ("s = reshape p shape=(1,5,20,2)", "of which the pad adds only part"),
         ("s = slice p ranges=((0,1,1),(none,none,-1),(0,10,1),(0,2,1))", "cuts a padded axis"),
     ],
 )

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import oracles
 from support.equivalence import assert_same_tensors, noise_for
+from support.onnx_networks import network, samples
 from support.padded import padded_model
 
 import snugnet
@@ -63,3 +64,15 @@ def test_rules_without_a_format_keep_every_tensor(format):
     for seed in SEEDS:
         graph = padded_model(seed, format).graph
         assert_same_tensors(graph, rewrite(graph, PAD_RULES)[0])
+
+
+@pytest.mark.parametrize("widths, stays", [("2,4,0,0,2,0", 0), ("1,2,0,0,3,2", 1)])
+def test_pad_passes_a_pixel_unshuffle_in_whole_blocks(widths, stays):
+    body = f"""p = Pad(x, [0,0,{widths}]); a = Reshape(p, [-1,3,5,2,4,2]); b = Transpose<perm=[0,1,3,5,2,4]>(a);
+        c = Reshape(b, [-1,12,5,4]); y = Conv(c, <4,12,3,3>)"""
+    data, inputs = network(("N", 3, 6, 4), body).SerializeToString(), samples((2, 3, 6, 4))
+    result = snugnet.optimize(snugnet.load(data))
+
+    assert result.report.after.pads == stays
+    (got,), (want,) = (oracles.onnxruntime(each)(inputs) for each in (to_bytes(result.model), data))
+    np.testing.assert_allclose(got, want, atol=1e-5)

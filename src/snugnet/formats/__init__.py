@@ -70,6 +70,20 @@ def type_name(op: Op, format: Format) -> str:
     return str(getattr(getattr(op.source, "proto", None), "op_type", op.kind))
 
 
+def settings_of(op: Op, format: Format) -> object:
+    """What a file says about an operator besides its tensors, for comparison. None for one that no file had."""
+    return None if format == "torch" else import_module(f"{__name__}.{format}.records").settings_of(op)
+
+
+def without_calls(model: Model) -> Model:
+    """The model, or a new one in which its own functions are inlined."""
+    if model.format != "onnx" or not model.others:
+        return model
+    from snugnet.formats.onnx.inlining import inline_functions
+
+    return inline_functions(model)
+
+
 def _read(data: bytes, folder: Path | None) -> Model:
     model: Model = import_module(f"{__name__}.{detect(data)}").read(data, folder)
     return model

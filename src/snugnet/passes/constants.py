@@ -1,7 +1,7 @@
 """Rules that do now what need not wait for a run: constant operators, known sizes and computed attributes.
 
-`CONSTANT_RULES` folds all that it can, the dequantisation of weights included. `FILE_CONSTANT_RULES` leaves weights
-as they are stored, so it suits a graph that is written back, or whose QDQ patterns are still to be collapsed.
+`CONSTANT_RULES` folds all that it can, the dequantisation of weights included, and inlines. `FILE_CONSTANT_RULES`
+leaves weights as they are stored, so it suits a graph that is written back, or whose QDQ patterns are still there.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from snugnet.ir.ops import Cast, Deferred, Dequantize, Identity, Opaque, Quantiz
 from snugnet.ir.types import element_count
 from snugnet.ir.validation import check_tensor
 from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Rule, rule
+from snugnet.passes.inlining import INLINING_RULES
 from snugnet.passes.sizes import Size, cells_of, holds_sizes, remaining_size, sizes_of
 
 _OPERATOR_BYTES = 64
@@ -143,5 +144,5 @@ def drop_identity(op: Op, edit: Editor) -> Outcome:
 
 
 _SHAPE_RULES: list[Rule[Any]] = [bind_operands, bind_reshape, refine_shapes, fold_known_sizes, drop_identity]
-CONSTANT_RULES: list[Rule[Any]] = [*_SHAPE_RULES, fold_constant]
+CONSTANT_RULES: list[Rule[Any]] = [*_SHAPE_RULES, *INLINING_RULES, fold_constant]
 FILE_CONSTANT_RULES: list[Rule[Any]] = [*_SHAPE_RULES, fold_small_constant]

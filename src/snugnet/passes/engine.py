@@ -110,6 +110,12 @@ class Editor:
         self._touch(op)
         return value
 
+    def insert(self, op: Op) -> None:
+        """Add an operator that has its outputs already."""
+        self.graph.add(op, before=self.cursor)
+        self._released.extend(op.outputs)
+        self._touch(op)
+
     def update(self, op: Op, *, input: Value | None = None, note: str = "", **changes: Any) -> Applied:
         """Change an operator's first `input`, all its `inputs`, or its attributes. Its outputs keep their values."""
         inputs = list(changes.pop("inputs", op.inputs))

@@ -38,6 +38,7 @@ from snugnet.passes.clamps import clamp, clamp_bounds, fuse_activation, has_one_
 from snugnet.passes.constants import FILE_CONSTANT_RULES
 from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Rule, Trace, apply_rules, rule
 from snugnet.passes.fusion import fold_into_layer, matmul_as_fully_connected
+from snugnet.passes.inlining import INLINING_RULES
 from snugnet.passes.operands import Layer, dequantised, real_constant
 from snugnet.passes.redundancy import merge_twins
 from snugnet.reference import evaluate_op
@@ -50,7 +51,7 @@ def collapse_qdq(graph: Graph, trace: Trace | None = None) -> Trace:
     """Rewrite `graph` in place. The trace says why an operator stays in float."""
     if not any(isinstance(op, Quantize | Dequantize | MatMul) and op.rounding is Rounding.FLOAT for op in graph):
         return Trace() if trace is None else trace
-    return apply_rules(graph, [*FILE_CONSTANT_RULES, *QDQ_RULES], trace)
+    return apply_rules(graph, [*FILE_CONSTANT_RULES, *INLINING_RULES, *QDQ_RULES], trace)
 
 
 def selects_cells(op: Op) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from snugnet.errors import InputError, UnsupportedError
+from snugnet.formats import without_calls
 from snugnet.ir import Graph, Model, Op, Shape, ops, validate
 from snugnet.ir.ops import Rounding
 from snugnet.passes.constants import CONSTANT_RULES
@@ -40,11 +41,7 @@ def prepare(model: Model, arithmetic: str | None, shapes: Sequence[Shape | None]
     Only kernels can run `tables`; without them the graph suits the reference too.
     """
     rounding = rounding_for(model, arithmetic)
-    if model.format == "onnx" and model.others:
-        from snugnet.formats.onnx.inlining import inline_functions
-
-        model = inline_functions(model)
-    graph = model.graph.copy()
+    graph = without_calls(model).graph.copy()
     graph.freeze_defaults()
     _set_input_shapes(graph, shapes)
     if any(op.rounding is Rounding.FLOAT for op in graph):

@@ -20,12 +20,18 @@ def is_quantized(value: Value) -> bool:
 
 
 def uses_fixed_point(op: Op) -> bool:
-    """Whether a quantised operator takes TFLite's integer formula. Symmetric int16 does in both roundings."""
+    """Whether a quantised operator takes TFLite's integer formula.
+
+    Symmetric int16 does in both roundings, as float32 cannot hold its sums, unless the formula only approximates.
+    """
     ends = (op.input, op.output)
     if not all(is_quantized(value) and value.q.per_tensor for value in ends):
         return False
+    if op.rounding is Rounding.INTEGER:
+        return True
     wide = [value for value in ends if value.dtype == np.int16]
-    return op.rounding is Rounding.INTEGER or (bool(wide) and not any(value.real_zero for value in wide))
+    approximates = isinstance(op, ops.Unary | ops.Softmax | ops.Resize) or op.kind == "squared_difference"
+    return bool(wide) and not any(value.real_zero for value in wide) and not approximates
 
 
 def has_quantization(value: Value, scale: float, zero_point: float) -> bool:

@@ -18,6 +18,8 @@ def branches(op: Op) -> tuple[Graph, ...]:
 
 def refusal(op: Op) -> str | None:
     """Why the operator cannot be evaluated, or None if it can."""
+    if isinstance(op, ops.Composite):
+        return None
     if isinstance(op, ops.Opaque):
         inner = ((each, refusal(each)) for body in branches(op) for each in body)
         reasons = (f"a branch holds {each.label}: {reason}" for each, reason in inner if reason)

@@ -260,6 +260,14 @@ class GraphReader:
             )
         types = [TensorType(each.dtype, each.shape) for each in types] + [UNKNOWN] * len(proto.output)
         op = ops.Opaque(operands, type_name=proto.op_type, reason=reason, bodies=bodies)
+        try:
+            op = op if bodies else decoders.unmodelled(record, operands, reason)
+        except ModelError as error:
+            if self._depth == 0:
+                label = protos.label(proto)
+                raise ModelError(f"{label}: {str(error).removeprefix(f'{label}: ')}") from None
+        if isinstance(op, ops.Composite):
+            types[0] = replace(types[0], dtype=op.input.dtype)
         self._add(op, record, types[: len(proto.output)])
 
     def _add(self, op: Op, record: NodeRecord, types: Sequence[TensorType]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from onnx import ModelProto, NodeProto
 
 from snugnet.formats.onnx.payloads import Payloads
-from snugnet.formats.onnx.protos import Body
+from snugnet.formats.onnx.protos import Body, domain_of
 from snugnet.ir import Array, Op, TensorType
 
 RELABEL = "onnx relabel"
@@ -59,6 +59,15 @@ class NodeRecord:
     payloads: Payloads
     reading: Reading | None = None
     captures: tuple[str, ...] = ()
+
+
+def settings_of(op: Op) -> object:
+    """A node's domain, opset and attributes, and which of its optional inputs and outputs it has."""
+    if not isinstance(op.source, NodeRecord):
+        return None
+    proto, domain = op.source.proto, domain_of(op.source.proto.domain)
+    attributes = {attribute.name: attribute for attribute in proto.attribute}
+    return domain, op.source.opsets.get(domain), attributes, [*map(bool, proto.input)], [*map(bool, proto.output)]
 
 
 @dataclass(eq=False)

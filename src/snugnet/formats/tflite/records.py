@@ -53,6 +53,14 @@ def state_of(op: Op) -> tuple[Any, ...]:
     return type(op), op.attributes(), [value.type for value in op.inputs], [value.type for value in op.outputs]
 
 
+def settings_of(op: Op) -> object:
+    """An operator's options, and which of its optional inputs it has."""
+    if not isinstance(record := op.source, OperatorRecord):
+        return None
+    options = {name: field for name, field in record.table.items() if "options" in name}
+    return options, [each is None for each in record.operands], [value.type for value in record.intermediates]
+
+
 @dataclass(frozen=True, eq=False)
 class SubgraphRecord:
     """`table` is without its tensors and operators."""

@@ -18,7 +18,7 @@ from snugnet.ir.ops.arithmetic import (
     Unary,
 )
 from snugnet.ir.ops.base import Activation, Op, Rounding
-from snugnet.ir.ops.foreign import Deferred, Opaque
+from snugnet.ir.ops.foreign import Composite, Deferred, Opaque
 from snugnet.ir.ops.movement import (
     Concat,
     Expand,
@@ -57,6 +57,7 @@ __all__ = [
     "BatchToSpace",
     "Binary",
     "Cast",
+    "Composite",
     "Concat",
     "Conv",
     "ConvTranspose",

@@ -37,6 +37,17 @@ class Opaque(Op):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
+class Composite(Opaque):
+    """An operator that its own file keeps untouched, and that simpler ones stand in for when it is run or converted.
+
+    `define` takes the inputs, once all have a rank, and gives a graph from as many inputs to the outputs. It must
+    pickle, as a Deferred operator's `bind` must.
+    """
+
+    define: Callable[[Sequence[Value]], Graph]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class Deferred(Op):
     """An operator with attributes that the graph computes, such as a pad's widths or a reshape's target.
 

@@ -6,7 +6,7 @@ import base64
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from snugnet.errors import UnsupportedError
 from snugnet.ir import limits
 from snugnet.ir.graph import Graph
 from snugnet.ir.inference import output_types
-from snugnet.ir.ops import Deferred, Op
+from snugnet.ir.ops import Activation, Op
 from snugnet.ir.text.tokens import Tokens
-from snugnet.ir.text.vocabulary import LITERALS, dtype_of, field_types, spellings
+from snugnet.ir.text.vocabulary import LITERALS, UNWRITTEN, dtype_of, field_types, spellings
 from snugnet.ir.types import Array, Dim, DType, Quant, Shape, TensorType, value_range
 from snugnet.ir.validation import validate
 from snugnet.ir.value import Value
@@ -71,8 +71,8 @@ class _Random:
         return np.asarray(rng.integers(int(low), int(high), shape, endpoint=True), dtype)
 
 
-def _unbound(inputs: Sequence[Value]) -> Op:
-    raise UnsupportedError("the text form does not say how this operator's attributes are computed")
+def _unbound(inputs: Sequence[Value]) -> NoReturn:
+    raise UnsupportedError("the text form does not say how this operator is computed")
 
 
 class _Parser(Tokens):
@@ -141,7 +141,7 @@ class _Parser(Tokens):
         if word not in self._spellings:
             self.fail(f"there is no operator {word!r}")
         cls, implied = self._spellings[word]
-        attributes = {**implied, **({"bind": _unbound} if cls is Deferred else {})}
+        attributes = {**implied, **{name: _unbound for name in UNWRITTEN if name in cls.attribute_names()}}
         inputs = []
         while self.at_word() and not self.at_keyword():
             inputs.append(self._operand(scope))
@@ -220,6 +220,8 @@ def _coerced(value: Any, annotation: Any, name: str) -> Any:
     """A word as the member of the attribute's enumeration, if it has one."""
     if get_origin(annotation) is Literal and value not in get_args(annotation):
         raise ValueError(f"{name} cannot be {value!r}, only {', '.join(get_args(annotation))}")
+    if value is None and annotation is Activation:
+        return Activation.NONE
     for option in (annotation, *get_args(annotation)):
         if isinstance(value, str) and isinstance(option, type) and issubclass(option, Enum):
             return option(value)

@@ -13,6 +13,8 @@ from snugnet.ir.types import DType
 
 WORD = r"[A-Za-z_][A-Za-z0-9_./]*"
 LITERALS = {"true": True, "false": False, "none": None, "inf": float("inf"), "nan": float("nan")}
+UNWRITTEN = ("bind", "define")
+"""The attributes that are functions."""
 RESERVED = frozenset({"graph", "return", *LITERALS})
 
 _SHORT_DTYPES = {

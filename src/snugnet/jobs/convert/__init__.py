@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from snugnet.errors import InputError
+from snugnet.formats import without_calls
 from snugnet.ir import Format, Graph, Model
 from snugnet.jobs.arguments import preference, require_model
 from snugnet.jobs.calibration import Settings, calibrate
@@ -16,6 +17,9 @@ from snugnet.jobs.convert.stages import refuse_opaque, run_stages
 from snugnet.jobs.convert.summary import ConversionSummary, Converted, End
 from snugnet.jobs.data import Normalisation, PerChannel, Source
 from snugnet.jobs.optimize import optimize
+from snugnet.passes.constants import FILE_CONSTANT_RULES
+from snugnet.passes.engine import apply_rules
+from snugnet.passes.inlining import INLINING_RULES, may_be_inlined
 from snugnet.passes.lowering.tflite import use_float32
 from snugnet.targets import TargetLike, find_target
 from snugnet.targets.fitting import Fitting
@@ -62,14 +66,19 @@ def convert(
     fitting = Fitting(find_target(target), preference(prefer) == "memory", tune, align_channels, require_npu)
     fitting.check_format(Model(Graph(), wanted))
     source = model.format
+    if wanted != source or calibration is not None:
+        model = without_calls(model)
     if wanted != source:
-        refuse_opaque(model.graph)
+        refuse_opaque(op for op in model.graph if not may_be_inlined(op))
     if input_shape is not None or wanted != source:
         model = model.copy()
         model.graph.freeze_defaults()
         fix_sizes(model.graph, input_shape, required=wanted == "tflite" != source)
     if wanted == "tflite" != source:
         use_float32(model.graph)
+    if wanted != source and any(map(may_be_inlined, model.graph)):
+        apply_rules(model.graph, [*FILE_CONSTANT_RULES, *INLINING_RULES])
+        refuse_opaque(model.graph)
 
     quantization = None
     if calibration is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from snugnet import formats, reference
@@ -16,6 +17,7 @@ from snugnet.passes.layout.orders import Order
 from snugnet.passes.lowering import onnx, tflite
 from snugnet.passes.pads import PAD_RULES
 from snugnet.passes.qdq import collapse_qdq
+from snugnet.reference.refusals import branches
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,11 @@ class Stages:
     """Why operators of a quantised model stay in float."""
 
 
-def refuse_opaque(graph: Graph) -> None:
+def refuse_opaque(operators: Iterable[ops.Op]) -> None:
     """An operator that snugnet does not model has a meaning only in its own format."""
-    for op in graph:
+    for op in operators:
+        if branches(op):
+            raise UnsupportedError(f"cannot convert {op.label}: its branch is chosen as the model runs")
         if isinstance(op, ops.Opaque):
             raise UnsupportedError(f"cannot convert {op.label}: {op.reason}")
 

@@ -11,6 +11,7 @@ from snugnet.ir import Format, Model, Value
 from snugnet.jobs.calibration import QuantizationSummary
 from snugnet.jobs.convert.check import FLOAT_TOLERANCE, MOST_MACS, Measurement, OutputGap
 from snugnet.jobs.optimize import Summary
+from snugnet.jobs.verify.rewrites import NOTHING_REWRITTEN
 from snugnet.jobs.wording import counted
 
 _MOST_LISTED = 5
@@ -58,7 +59,9 @@ class ConversionSummary:
 
     def __str__(self) -> str:
         quantization = [str(self.quantization)] if self.quantization else []
-        parts = [quantization, list(self._model()), list(self._check()), ["Then optimised:", str(self.optimization)]]
+        # After a conversion's own check, "nothing was rewritten" would mislead.
+        optimization = str(self.optimization).removesuffix(f"\n\n{NOTHING_REWRITTEN}")
+        parts = [quantization, list(self._model()), list(self._check()), ["Then optimised:", optimization]]
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
     def _model(self) -> Iterator[str]:

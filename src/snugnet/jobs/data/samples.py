@@ -86,7 +86,8 @@ class _Reader:
         for keys in (names, [f"arr_{index}" for index in range(len(names))]):
             if set(keys) == set(named):
                 return [named[key] for key in keys]
-        if len(named) == len(names) == 1:
+        # A set of samples goes by any name. An input that is to be run as it is must have the right one.
+        if len(named) == len(names) == 1 and not self.keep_batches:
             return list(named.values())
         raise InputError(f"{origin} has the names {list(named)}, but the model's inputs are {names}")
 

@@ -4,12 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
+from snugnet.formats.tflite.repairs import mend_quantised_axes
 from snugnet.ir import Model
 from snugnet.ir.memory import peak_bytes
 from snugnet.jobs.arguments import preference, require_model
-from snugnet.jobs.optimize.summary import Figures, Rewritten, Summary, Trade, kept_pads, micro_notes, rule_counts
+from snugnet.jobs.optimize.summary import (
+    Figures,
+    Rewritten,
+    Summary,
+    Trade,
+    kept_pads,
+    micro_notes,
+    open_size_notes,
+    rule_counts,
+)
 from snugnet.jobs.optimize.target import fit_to_target, with_interface, with_npu_absorption
 from snugnet.jobs.verify import verify_rewrite
+from snugnet.jobs.wording import counted
 from snugnet.passes.constants import FILE_CONSTANT_RULES
 from snugnet.passes.engine import Rule, Trace, apply_rules
 from snugnet.passes.fit import fit_to_format
@@ -56,6 +67,9 @@ def optimize(
 
     verification = verify_rewrite(model, result)
     kept, notes = with_npu_absorption(kept_pads(result, trace), result, fitting.target), micro_notes(model, result)
+    notes += open_size_notes(model)
+    if mended := mend_quantised_axes(result):
+        notes += (f"{counted(mended, 'tensor')} named a quantised axis that LiteRT refuses; now the right one.",)
     figures = Figures.of(given), Figures.of(result)
     return Rewritten(
         result, Summary(*figures, rule_counts(trace), kept, verification, trade, notes, npu=npu, ends=ends)

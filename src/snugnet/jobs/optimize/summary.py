@@ -9,6 +9,7 @@ from typing import Any
 from snugnet.ir import Model, Op
 from snugnet.ir.memory import peak_bytes
 from snugnet.ir.ops import Convolution, Deferred, Opaque, Pad, SpaceToBatch
+from snugnet.ir.types import element_count
 from snugnet.jobs.optimize.npu_summary import NpuSummary, QuantisedEnds
 from snugnet.jobs.verify.verdict import Verification
 from snugnet.jobs.wording import bytes_text, columns, counted, some_of
@@ -146,6 +147,12 @@ def micro_notes(original: Model, rewritten: Model) -> tuple[str, ...]:
     wrong = "original" if before > after else "new"
     cause = "TFLite Micro pads space-to-batch with 0, not with the zero point"
     return (f"{cause}: there the {wrong} model is wrong at its borders, and the two differ. In LiteRT they agree.",)
+
+
+def open_size_notes(model: Model) -> tuple[str, ...]:
+    """A batch of 1 is what anyone expects, but not an image of one pixel."""
+    is_open = any(element_count(value.shape and value.shape[1:]) is None for value in model.graph.inputs)
+    return ("The peak and the MACs count each open size of the inputs as 1.",) if is_open else ()
 
 
 def kept_pads(model: Model, trace: Trace) -> tuple[Kept, ...]:

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import repeat
 
 from snugnet.errors import InputError
-from snugnet.ir import Model
+from snugnet.formats import without_calls
+from snugnet.ir import Graph, Model, Op
 from snugnet.jobs.arguments import require_model
 from snugnet.jobs.data import Sample, Source, read_samples
 from snugnet.jobs.verify.rewrites import verify_rewrite
+from snugnet.jobs.verify.stand_ins import cut_out_unrunnable
 from snugnet.jobs.verify.trials import Trial
 from snugnet.jobs.verify.verdict import TOLERANCE, Difference, Verification
 from snugnet.jobs.verify.whole import by_reference, compare, interface_difference
+from snugnet.jobs.wording import counted
+from snugnet.passes.pads.bounds import clamp_floor
 
 __all__ = ["Difference", "Verification", "verify", "verify_rewrite"]
 
@@ -43,15 +49,29 @@ def verify(
     if difference := interface_difference(first.graph, second.graph):
         return Verification("the inputs and outputs", difference, tolerance)
 
-    samples: Iterable[Sample]
-    if input is None:
-        trials = (Trial(seed, number) for number in range(runs))
-        samples = (Sample(trial.title, [trial.tensor(value) for value in first.graph.inputs]) for trial in trials)
-    else:
-        samples = read_samples(input, first.graph.inputs, keep_batches=True)
     if runtime is not None:
         from snugnet.jobs.verify.outside import compare_outside
 
-        return compare_outside(runtime, first, second, list(samples), tolerance, made_up=input is None)
-    other = second.graph.copy() if second.graph is first.graph else second.graph
-    return compare(first.graph, other, by_reference(first.graph, other), samples, tolerance, made_up=input is None)
+        given = list(_samples(first.graph, (), input, runs, seed))
+        return compare_outside(runtime, first, second, given, tolerance, made_up=input is None)
+
+    old, new, skipped = cut_out_unrunnable(without_calls(first), without_calls(second))
+    samples = _samples(first.graph, skipped, input, runs, seed)
+    verdict = compare(old, new, by_reference(old, new), samples, tolerance, made_up=input is None)
+    if not skipped:
+        return verdict
+    around = (
+        f"; the outputs include the inputs of {counted(len(skipped), 'operator')} that snugnet cannot run, such as "
+        f"{skipped[0].label}, which both models have alike and whose results were made up"
+    )
+    return replace(verdict, checked=verdict.checked + around)
+
+
+def _samples(graph: Graph, skipped: Sequence[Op], input: Source | None, runs: int, seed: int) -> Iterator[Sample]:
+    """The graph's inputs, and then the outputs of the operators that are not run."""
+    own = repeat(None, runs) if input is None else read_samples(input, graph.inputs, keep_batches=True)
+    for number, sample in enumerate(own):
+        trial = Trial(seed, number)
+        sample = sample or Sample(trial.title, [trial.tensor(value) for value in graph.inputs])
+        results = [trial.tensor(value, clamp_floor(op)) for op in skipped for value in op.outputs]
+        yield Sample(sample.origin, [*sample.arrays, *results])

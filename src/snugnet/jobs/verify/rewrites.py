@@ -24,6 +24,7 @@ from snugnet.passes.pads.bounds import least_value
 from snugnet.progress import track
 from snugnet.reference import evaluate_op, refusal
 
+NOTHING_REWRITTEN = Verification("nothing that computes a value was rewritten")
 _MOST_MACS = 20 * 10**9
 """For a whole run, and for one operator."""
 _MOST_TENSOR_CELLS = 32 << 20
@@ -42,7 +43,7 @@ def verify_rewrite(original: Model, rewritten: Model) -> Verification:
     checks = [_Check(old, new) for old, new in zip(original.graphs(), rewritten.graphs(), strict=True)]
     checks = [check for check in checks if check.ends]
     if not checks:
-        return Verification("nothing that computes a value was rewritten")
+        return NOTHING_REWRITTEN
     runs = [(check, number) for check in checks for number in range(check.runs)]
     for check, number in track(runs, "Verifying"):
         check.run(Trial(0, number))

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from snugnet.errors import SnugnetError, UnsupportedError
-from snugnet.ir import Array, Graph, Value
+from snugnet.ir import Array, Graph, Shape, Value
 from snugnet.jobs.data import Sample
 from snugnet.jobs.verify.lockstep import Store, interleave, twins
 from snugnet.jobs.verify.verdict import Difference, Verification, mismatch, standard
 from snugnet.jobs.wording import counted
 from snugnet.progress import track
-from snugnet.reference import evaluate_op, refusal
+from snugnet.reference import evaluate_op
 
 Pair = tuple[Value, Value]
 Comparison = Callable[[Sequence[Array]], Iterable[tuple[Pair, Array, Array]]]
@@ -30,10 +30,16 @@ def interface_difference(first: Graph, second: Graph) -> Difference | None:
             return Difference(extra.name, f"is an {end} of only one of them")
         for old, new in zip(olds, news, strict=True):
             rescaled = old.quant is not None and new.quant is not None and old.quant != new.quant
-            resized = old.type.is_static and new.type.is_static and old.shape != new.shape
-            if old.dtype != new.dtype or rescaled or resized:
+            if old.dtype != new.dtype or rescaled or _clash(old.shape, new.shape):
                 return Difference(old.name, f"is {old.type} in one and {new.type} in the other")
     return None
+
+
+def _clash(first: Shape | None, second: Shape | None) -> bool:
+    if first is None or second is None:
+        return False
+    sizes = zip(first, second, strict=False)
+    return len(first) != len(second) or any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes)
 
 
 def inner_pairs(first: Graph, second: Graph) -> list[Pair]:
@@ -87,9 +93,6 @@ def compare(
 
 
 def by_reference(first: Graph, second: Graph) -> Comparison:
-    for op in (*first, *second):
-        if problem := refusal(op):
-            raise UnsupportedError(f"{op.label} cannot run: {problem}; verify with an outside runtime (--with)")
     pairs = list(dict.fromkeys([*inner_pairs(first, second), *zip(first.outputs, second.outputs, strict=True)]))
     steps = interleave(first.ops, second.ops, {new: old for old, new in pairs})
     place = {value: step for step, op in enumerate(steps) for value in op.outputs}

@@ -20,6 +20,7 @@ from snugnet.ir.ops import (
     Transpose,
     Unsqueeze,
 )
+from snugnet.ir.ops.base import known_product
 from snugnet.ir.ops.movement import Range
 from snugnet.ir.types import element_count
 
@@ -135,15 +136,20 @@ def _whole_ranges(border: Border, op: Slice) -> tuple[Range, ...]:
 
 
 def _reshaped(border: Border, op: Reshape) -> Pads:
-    """A padded axis passes where the output has an axis of the same size and the same stride."""
+    """A padded axis passes where an axis of the output spans the same cells, and the border is whole steps of it."""
     given, made = op.input.type.open_shape or (), op.output.type.open_shape or ()
-    places = {(size, element_count(made[axis + 1 :])): axis for axis, size in enumerate(made)}
+    places = {element_count(made[axis:]): axis for axis in range(len(made))}
     widths = [NO_CELLS] * len(op.shape)
     for axis in border.axes:
-        place = places.get((given[axis], element_count(given[axis + 1 :]))) if given else None
-        if place is None or element_count(given[axis:]) is None:
+        span = element_count(given[axis:]) if given else None
+        if not span or span not in places:
             raise Obstacle(f"{op.label} merges or splits a padded axis")
-        widths[place] = border.widths[axis]
+        place = places[span]
+        old_step, new_step = known_product(given[axis + 1 :]), known_product(made[place + 1 :])
+        before, after = (side * old_step for side in border.widths[axis])
+        if before % new_step or after % new_step:
+            raise Obstacle(f"{op.label} splits a padded axis into blocks, of which the pad adds only part")
+        widths[place] = before // new_step, after // new_step
     if any(size == 0 and (widths[axis],) != border.widths[axis : axis + 1] for axis, size in enumerate(op.shape)):
         raise Obstacle(f"{op.label} copies the size of a padded axis")
     return tuple(widths)

@@ -158,7 +158,7 @@ def gemm(node: Node, inputs: list[Value]) -> Op:
     units, depth = right.shape if transpose_right else right.shape[::-1]
     if bias and bias[0].shape not in ((units,), (1, units)):
         raise NotModelled("its bias is not one number for each column")
-    op = ops.FullyConnected(inputs, transposed=not transpose_right)
+    op = ops.FullyConnected(inputs, transposed=not transpose_right, name=node.proto.name or node.proto.output[0])
     op.agree(left.shape[1] if left.shape else None, depth, f"the depths of {left.name!r} and {right.name!r}")
     return op
 

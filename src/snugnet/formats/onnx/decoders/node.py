@@ -129,6 +129,10 @@ class Node:
         for name in names:
             self.unread.pop(name, None)
 
+    def require_all_read(self) -> None:
+        if self.unread:
+            raise NotModelled(f"snugnet does not model its attribute {next(iter(self.unread))!r}")
+
     def attribute(self, name: str, kind: int, default: Any = None) -> Any:
         """The attribute's value. Without a default it is required."""
         found = self.unread.pop(name, None)

@@ -1,0 +1,23 @@
+"""Mending what old converters wrote and today's runtimes refuse."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from snugnet.formats.tflite.records import TensorRecord
+from snugnet.ir import Model
+
+
+def mend_quantised_axes(model: Model) -> int:
+    """Let each tensor state the axis that its scales lie along, and count those that stated another."""
+    mended = 0
+    for value in (value for graph in model.graphs() for value in graph.values()):
+        record, quant = value.source, value.quant
+        if not isinstance(record, TensorRecord) or quant is None or quant.axis is None or quant != record.type.quant:
+            continue
+        stated = record.table["quantization"]
+        if stated["quantized_dimension"] != quant.axis:
+            table = record.table | {"quantization": stated | {"quantized_dimension": quant.axis}}
+            value.source = replace(record, table=table)
+            mended += 1
+    return mended
