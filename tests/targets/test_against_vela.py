@@ -28,7 +28,6 @@ def side_by_side(contents):
         for value in graph.values():
             value.name, value.source = f"{number}/{value.name}", None
         for op in graph:
-            op.source = None
             whole.graph.add(op)
         whole.graph.inputs += graph.inputs
         whole.graph.outputs += graph.outputs

@@ -67,7 +67,7 @@ def test_subgraphs_are_as_few_as_possible_and_have_no_cycle():
 
 @pytest.mark.parametrize("target", [U55, U85])
 @pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer.__name__)
-def test_awkward_layers_end_up_whole_exact_and_settled(layer, target):
+def test_awkward_layers_end_up_whole_and_exact(layer, target):
     for seed in (20, 21):
         model = snugnet.load(awkward_model(layer, seed))
         result = snugnet.optimize(model, target=target, require_npu=True)

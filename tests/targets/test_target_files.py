@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from support.cli import refusal, succeeds
@@ -9,6 +10,7 @@ from snugnet.errors import InputError
 from snugnet.ir import Model
 from snugnet.ir.text import parse
 from snugnet.targets import find_target
+from snugnet.targets.measures import MEASURES
 
 NO_PADDING = """
 name = "plain"
@@ -51,11 +53,18 @@ def test_the_package_lists_every_configuration_when_called():
     assert all(limit.reason for target in snugnet.targets() for limit in target.limits)
 
 
+def test_the_manual_names_every_measure():
+    manual = (Path(__file__).parents[2] / "docs/targets.md").read_text(encoding="utf-8")
+
+    assert [name for name in MEASURES if f"`{name}`" not in manual] == []
+
+
 def test_the_command_prints_limits_with_reasons(tmp_path):
     assert "stride <= 3" in succeeds("targets") and "not measured" in succeeds("targets", "neutron-c")
     (described,) = json.loads(succeeds("targets", write(tmp_path, NO_PADDING), "--json"))
     assert described["limits"][0]["rule"] == "padding = 0 if zero_point >= 1"
     assert "did you mean 'ethos-u55-128'" in refusal("targets", "ethos-u55-127")
+    assert json.loads(succeeds("targets", "--measures", "--json")).keys() == MEASURES.keys()
     assert "cannot read absent.toml" in refusal("targets", "absent.toml")
 
 

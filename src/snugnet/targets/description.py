@@ -41,7 +41,7 @@ _CHOICES: dict[str, Collection[str]] = {
 _MOST_ALIGNMENT = 1024
 _UNNAMED = (
     Op, ops.Spatial, ops.Windowed, ops.Convolution, ops.Pool, ops.Elementwise, ops.View, ops.Resize, ops.Opaque,
-    ops.Deferred,
+    ops.Composite, ops.Deferred,
 )  # fmt: skip
 """The classes whose own name is no operator's kind."""
 

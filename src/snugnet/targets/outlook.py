@@ -42,7 +42,9 @@ class Outlook:
     def of(cls, model: Model, target: Target) -> Outlook:
         graph, twins = _as_compiled(model, target)
         placements = place(graph, target)
-        cost = estimate(graph, placements, target) if target.vela and all(op.kind != COMPILED for op in graph) else None
+        # The cost depends on the layout, which conversion changes, and nothing is known of a compiled subgraph.
+        is_estimable = target.vela and model.format == "tflite" and all(op.kind != COMPILED for op in graph)
+        cost = estimate(graph, placements, target) if is_estimable else None
         # Where several operators became one, the cost goes to one of them, and to the one of that kind if there is one.
         bearers = {twin: op for op, twin in sorted(twins.items(), key=lambda pair: pair[0].kind == pair[1].kind)}
         own = {op: twin for twin, op in bearers.items()}

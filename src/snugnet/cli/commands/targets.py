@@ -14,11 +14,20 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("names", metavar="[TARGET]...", nargs=-1)
+@click.option("--measures", is_flag=True, help="List what the limits in a target file can ask about an operator.")
 @options.as_json
-def command(names: tuple[str, ...], as_json: bool) -> None:
+def command(names: tuple[str, ...], measures: bool, as_json: bool) -> None:
     """List the targets and their limits. A TARGET is a name from that list, or a TOML file of your own."""
     from snugnet.targets import available, find_target
+    from snugnet.targets.measures import MEASURES
 
+    if measures:
+        meanings = {name: measure.meaning for name, measure in MEASURES.items()}
+        if as_json:
+            output.emit_json(meanings)
+        else:
+            output.table(("measure", "meaning"), meanings.items())
+        return
     targets = [find_target(name) for name in names] or available()
     if as_json:
         output.emit_json([target.to_dict() for target in targets])

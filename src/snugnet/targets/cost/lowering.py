@@ -105,11 +105,11 @@ def _window_steps(op: ops.Conv | ops.Pool, storage: Storage) -> Iterator[Step]:
     step = Step(unit, source, result, _pair(kernel), _pair(op.strides), _pair(gaps))
     after: list[Step] = []
     if isinstance(op, ops.Conv):
-        parts = result.box[2] // op.groups if unit == "depthwise" else op.groups
+        parts = op.filter_shape[0] // op.groups if unit == "depthwise" else op.groups
         step = replace(step, weight_bytes=_encoded(op.weights, parts))
         if parts > 1:
-            source = source if unit == "depthwise" else _with_depth(source, source.box[2] // parts)
-            part = replace(_with_depth(result, result.box[2] // parts), bricks=False)
+            source = source if unit == "depthwise" else _with_depth(source, op.filter_shape[-1])
+            part = replace(_with_depth(result, op.filter_shape[0] // parts), bricks=False)
             step = replace(step, source=source, result=part, count=parts)
             if unit == "depthwise":
                 after += _transposition_steps((parts, *part.box), (1, 2, 3, 0), part, result, storage)
