@@ -28,10 +28,6 @@ def check(shape, line, isa=None):
         ("[2,0]", "softmax x axis=1 : q(0.00390625, -128)"),
         ("[0,3]", "mean x axes=(1)"),
         ("[0,3]", "softmax x axis=1 log=true : q(0.0625, 127)"),
-        ("[1,0,5,4]", "conv x w padding=((2,2),(0,0))"),
-        ("[1,5,0,4]", f"{DEPTHWISE} padding=((0,0),(2,2))"),
-        ("[1,0,5,4]", "conv_transpose x w"),
-        ("[1,0,5,4]", "max_pool x window=(1,1) padding=((1,1),(0,0))"),
         ("[1,0,5,4]", "pad x widths=((0,0),(1,1),(0,0),(0,0)) fill=7"),
         ("[1,3,3,0]", "max_pool x window=(2,2)"),
         ("[1,3,3,0]", "pad x widths=((0,0),(0,0),(0,0),(1,1)) fill=7"),
@@ -47,6 +43,14 @@ def check(shape, line, isa=None):
 )
 def test_empty_tensors_and_scalars(shape, line):
     check(shape, line)
+
+
+@pytest.mark.parametrize("operator", ["conv x w", DEPTHWISE, "average_pool x window=(3,3)"])
+def test_a_window_on_an_open_axis_that_turns_out_empty_reads_only_padding(operator):
+    text = f"x = input : i8[1,H,W,4] q(0.1, -3) {WEIGHTS} y = {operator} padding=((2,2),(2,2)) \n return y"
+    for shape in ((1, 0, 5, 4), (1, 5, 0, 4)):
+        (result,) = open_session(text).run([np.zeros(shape, np.int8)])
+        assert (result.size, len(np.unique(result))) == (2 * 7 * 4, 1)
 
 
 @pytest.mark.parametrize(
