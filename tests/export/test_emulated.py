@@ -119,6 +119,30 @@ def test_outputs_that_overlap_inputs_over_many_strips(cpu, tmp_path):
     check(cases, tmp_path)
 
 
+@pytest.mark.parametrize("cpu", ["host", "cortex-m55", "cortex-m4", "cortex-m0plus"])
+def test_pointwise_layers_inside_depthwise_ones(cpu, tmp_path):
+    bare.require_for(cpu)
+    cases = []
+    for seed in seeds(3):
+        rng = np.random.default_rng([seed, *cpu.encode()])
+        batch, height, width, depth, wide, taps, stride = rng.integers([1, 5, 30, 1, 2, 2, 1], [3, 12, 40, 7, 40, 6, 3])
+        pads = rng.integers(taps, size=(2, 2)).tolist()
+        model = model_of(f"""
+            x = input : i8[{batch},{height},{width},{4 * depth}] q(0.5, 3)
+            w1 = const random(seed=1) : i8[{wide},1,1,{4 * depth}] q(0.002, 0)
+            w2 = const random(seed=2) : i8[{wide},{taps},{taps},1] q(0.002, 0)
+            a = conv x w1
+            y = conv a w2 groups={wide} strides=({stride},{stride}) padding={tuple(map(tuple, pads))}
+            return y
+        """)
+        variants.bury(model.graph)
+        inputs = random_inputs(model.graph, rng)
+        exported = snugnet.export(model, cpu=cpu, name=f"block{seed}")
+        cases.append(bare.Case(exported, inputs, evaluate(model.graph, inputs)))
+
+    check(cases, tmp_path)
+
+
 @pytest.mark.parametrize(
     ("cpu", "float_abi"),
     [

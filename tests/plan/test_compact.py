@@ -18,6 +18,7 @@ START = """
     widen = const random(seed=1) : i8[32,1,1,4] q(0.01, 0)
     narrow = const random(seed=2) : i8[4,1,1,32] q(0.01, 0)
 """
+DEPTHWISE = "w = const random(seed=3) : i8[32,3,3,1] q(0.01, 0)\nd = conv a w groups=32"
 TWO_AT_ONCE = "b = max_pool a window=(3,3) padding=((1,1),(1,1))\nc = mul a b"
 
 
@@ -36,14 +37,18 @@ def arena_planes(text):
     [
         "b = mul a a",
         "b = max_pool a window=(2,2) strides=(2,2)",
-        "w = const random(seed=3) : i8[32,3,3,1] q(0.01, 0)\nb = conv a w groups=32 padding=((1,1),(1,1))",
+        DEPTHWISE + "\nb = conv d w groups=32 padding=((1,1),(1,1))",
         "w = const random(seed=3) : i8[32,3,3,32] q(0.01, 0)\nb = conv a w padding=((1,1),(1,1))",
         "w = const random(seed=3) : i8[32,1,1,32] q(0.01, 0)\nb = conv a w",
     ],
     ids=["element-wise", "pool", "depthwise", "dense", "pointwise"],
 )
 def test_a_layer_writes_over_its_input(layer):
-    assert 32 <= arena_planes(f"a = conv x widen\n{layer}\ny = conv b narrow\nreturn y") < 35
+    assert 30 <= arena_planes(f"a = conv x widen\n{layer}\ny = conv b narrow\nreturn y") < 35
+
+
+def test_the_tensor_between_a_pointwise_and_a_depthwise_layer_takes_only_a_few_rows():
+    assert arena_planes(f"a = conv x widen\n{DEPTHWISE} strides=(2,2)\ny = conv d narrow\nreturn y") < 8 + 2
 
 
 def test_an_input_that_is_read_again_is_kept():

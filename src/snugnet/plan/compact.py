@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Set
+from dataclasses import replace
 
 from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernel import round_up
@@ -14,6 +15,7 @@ from snugnet.plan.program import Program
 from snugnet.plan.schedule import Schedule
 
 _MOST_COPIES_TRIED = 8
+_WORTH_SHORT_STRIPS = 0.9
 
 
 class CompactPlan:
@@ -56,6 +58,16 @@ class CompactPlan:
 
 def smallest_plan(graph: Graph, isa: Isa) -> CompactPlan:
     """Takes a graph from `prepare`, and may reorder it."""
+    best = _best_order(graph, isa)
+    if isa.scarce_memory:
+        # Beside small tensors, scratch and leads matter. Short strips cut both, but read the weights more often.
+        shorter = CompactPlan(graph, replace(isa, cache_bytes=isa.cache_bytes // 4), best.copied)
+        if shorter.arena_bytes <= _WORTH_SHORT_STRIPS * best.arena_bytes:
+            return shorter
+    return best
+
+
+def _best_order(graph: Graph, isa: Isa) -> CompactPlan:
     best = _fewest_early_concats(graph, isa)
     given, order = graph.ops, frugal_order(graph)
     if order != given:

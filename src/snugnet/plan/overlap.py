@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from snugnet.codegen.kernels.convolution import Convolution
 from snugnet.codegen.kernels.depthwise import Depthwise
 from snugnet.codegen.kernels.elementwise import OPERANDS, Elementwise
+from snugnet.codegen.kernels.expansion import ExpandedDepthwise
 from snugnet.codegen.kernels.formulas import Copy
 from snugnet.codegen.kernels.pointwise import Pointwise
 from snugnet.codegen.kernels.pooling import Pool
@@ -51,7 +52,9 @@ def _leads_by_pointer(step: Step) -> dict[str, int]:
         batch = numbers["strips"] // (numbers["row_strips"] * numbers["column_strips"])
         lead = _rows_lead(step, batch, rows, kernel.window.strides[1], 0, read, written)
         return {"input": lead} | _residual(step, rows * numbers["height_pitch"])
-    if type(kernel) is Depthwise and numbers["column_strips"] == numbers["row_strips"] == 1:
+    if type(kernel) is Depthwise or type(kernel) is ExpandedDepthwise:
+        if numbers["column_strips"] > 1 or numbers["row_strips"] > 1:
+            return {}
         read, stride = kernel.stager.pitch * kernel.stager.source.size, kernel.window.strides[1]
         staged = (kernel.rows - 1) * stride + kernel.window.span(1)
         written = kernel.channels * kernel.epilogue.output.type.size

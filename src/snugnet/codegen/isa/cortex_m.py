@@ -119,6 +119,8 @@ class Helium(Scalar):
     def dots_for(self, run: int) -> Sequence[Dot]:
         """The zeros that fill a run's last group take flash: a third more at most, unless the run is one group."""
         suits = [dot.group // 2 < run <= dot.group or -run % dot.group <= run // 3 for dot in self.dots[:2]]
+        # Where a group divides a short run, the input needs no stage, and a depthwise layer can take this one in.
+        suits[0] &= run not in range(8, 48, 16)
         return [*compress(self.dots, suits), *self.dots[2:]]
 
     def tile(self, dot: Dot, vectors: int) -> int:

@@ -28,7 +28,8 @@ def lower_expanded(first: Chain, second: Chain, builder: Builder) -> Binder | No
         return None
     width = builder.known(op.output)[-2]
     is_light = pointwise.weights.array.size <= isa.cache_bytes // 2
-    if isa.lanes < 8 or not (is_light if width is None else width >= _FEWEST_EXPANDED_COLUMNS):
+    pays = isa.lanes >= 8 or isa.scarce_memory
+    if not pays or not (is_light if width is None else width >= _FEWEST_EXPANDED_COLUMNS):
         return None
     operands = choose_operands(op, isa.depthwise_dots or isa.dots, row_sums=False)
     if not operands.dot.activation == builder.stored(op.input) == isa.byte:
