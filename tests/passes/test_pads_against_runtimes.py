@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import oracles
 from support.equivalence import assert_same_tensors, noise_for
-from support.onnx_networks import network, samples
+from support.onnx_networks import network, quantised, samples
 from support.padded import padded_model
 
 import snugnet
@@ -76,3 +76,15 @@ def test_pad_passes_a_pixel_unshuffle_in_whole_blocks(widths, stays):
     assert result.report.after.pads == stays
     (got,), (want,) = (oracles.onnxruntime(each)(inputs) for each in (to_bytes(result.model), data))
     np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+@pytest.mark.parametrize("value, stays", [(0.0, 0), (1.5, 1)])
+def test_pad_whose_value_is_quantised_too(value, stays, tmp_path):
+    shape, body = (1, 3, 6, 4), f"p = Pad(x, [0,0,1,1,0,0,1,1], {value}); y = Conv(p, <4,3,3,3>)"
+    data, inputs = quantised(network(shape, body), shape, tmp_path), samples(shape)
+    result = snugnet.optimize(snugnet.load(data))
+
+    assert result.report.after.pads == stays
+    (got,), (want,) = (oracles.onnxruntime(each, optimize=False)(inputs) for each in (to_bytes(result.model), data))
+    assert np.array_equal(got, want)
+    assert not snugnet.Session(snugnet.load(data)).fallbacks

@@ -35,7 +35,7 @@ def chain(length, cells):
 
 def test_every_operator_has_semantics():
     classes = [each for each in vars(ops).values() if isinstance(each, type) and issubclass(each, ops.Op)]
-    assert {each for each in classes if not each.__subclasses__()} - set(SEMANTICS) == {ops.Opaque, ops.Deferred}
+    assert {each for each in classes if not each.__subclasses__()} - set(SEMANTICS) == {ops.Composite, ops.Deferred}
 
 
 @pytest.mark.parametrize("rounding", Rounding)

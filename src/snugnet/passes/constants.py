@@ -45,8 +45,10 @@ def fold_constant(op: Op, edit: Editor) -> Outcome:
 @rule(Op)
 def fold_small_constant(op: Op, edit: Editor) -> Outcome:
     """Like `fold_constant`, unless the file would grow or lose the form in which it stores its weights."""
-    if not _is_constant(op) or isinstance(op, Quantize | Dequantize) or any(map(edit.is_output, op.outputs)):
+    if not _is_constant(op) or any(map(edit.is_output, op.outputs)):
         return None
+    if isinstance(op, Quantize | Dequantize):
+        return _fold(op, edit) if _is_attribute(op.output) else None
     if isinstance(op, Identity) and not holds_sizes(op.input):
         return None  # It expands sparse weights, or gives them their scales.
     freed = sum(value.array.nbytes for value in set(op.inputs) if edit.only_reader(value))
@@ -56,6 +58,16 @@ def fold_small_constant(op: Op, edit: Editor) -> Outcome:
     ):
         return _fold(op, edit)
     return None
+
+
+def _is_attribute(value: Value) -> bool:
+    """Whether a tensor only sets its readers' attributes, as the value of a pad does, which quantisers quantise."""
+    return all(
+        _is_attribute(op.output)
+        if isinstance(op, Dequantize)
+        else isinstance(op, Deferred) and op.inputs.index(value) in op.needs
+        for op in value.uses
+    )
 
 
 def _is_constant(op: Op) -> bool:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from snugnet.errors import UnsupportedError
 from snugnet.ir import Graph, Op, Value
 from snugnet.ir.ops import Composite, Deferred, Identity, Opaque
-from snugnet.passes.engine import Applied, Editor, Outcome, Rule, rule
+from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Rule, rule
 from snugnet.reference.refusals import branches
 
 
@@ -19,7 +20,10 @@ def may_be_inlined(op: Op) -> bool:
 def inline_definition(op: Composite, edit: Editor) -> Outcome:
     if any(value.shape is None for value in op.inputs):
         return None
-    body = op.define(op.inputs)
+    try:
+        body = op.define(op.inputs)
+    except UnsupportedError as error:
+        return Declined(str(error))
     return _inline(op, body, dict(zip(body.inputs, op.inputs, strict=True)), edit)
 
 

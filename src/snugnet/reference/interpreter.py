@@ -70,7 +70,8 @@ def _evaluate_accepted(op: Op, arrays: list[Array]) -> list[Array]:
     if isinstance(op, ops.Deferred):
         return _evaluate_deferred(op, arrays)
     if isinstance(op, ops.Composite):
-        return evaluate(op.define([Value.constant(v.name, a) for v, a in zip(op.inputs, arrays, strict=True)]), arrays)
+        known = [Value.constant(value.name, array, value.quant) for value, array in zip(op.inputs, arrays, strict=True)]
+        return evaluate(op.define(known), arrays)
     if isinstance(op, ops.Opaque):
         return _evaluate_branch(op, arrays)
     if isinstance(op, ops.Convolution) and op.weights.shape != arrays[1].shape:

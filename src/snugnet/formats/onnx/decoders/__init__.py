@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -52,9 +51,6 @@ def unmodelled(record: NodeRecord, inputs: Sequence[Value], reason: str) -> ops.
     """A node that is written back as it is. Raises ModelError if it has a definition that its inputs contradict."""
     proto = record.proto
     fields: dict[str, Any] = {"type_name": proto.op_type, "reason": reason, "name": proto.name, "source": record}
-    if definitions.has_definition(proto, inputs):
-        with suppress(UnsupportedError):
-            if all(value.shape is not None for value in inputs):
-                definitions.define(record, inputs)
-            return ops.Composite(list(inputs), define=partial(definitions.define, record), **fields)
+    if definitions.has_definition(record, inputs):
+        return ops.Composite(list(inputs), define=partial(definitions.define, record), **fields)
     return ops.Opaque(list(inputs), **fields)

@@ -1,4 +1,4 @@
-"""Float operators that the IR has no class for, in terms of those that it has."""
+"""Operators that the IR has no exact class for, in terms of those that it has."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
-from onnx import NodeProto
 
 from snugnet.errors import ModelError, UnsupportedError
 from snugnet.formats.onnx import protos
-from snugnet.formats.onnx.decoders.node import Node, NotModelled
+from snugnet.formats.onnx.decoders.node import Node, NotModelled, NotYet
+from snugnet.formats.onnx.decoders.window import resize
 from snugnet.formats.onnx.records import NodeRecord
 from snugnet.formats.onnx.vocabulary import axes_input_since
-from snugnet.ir import DType, Graph, Op, TensorType, Value, ops
+from snugnet.ir import DType, Graph, Op, Quant, Value, ops
 from snugnet.ir.ops.arithmetic import BinaryFunction, Reduction, UnaryFunction
 from snugnet.ir.types import element_count, shape_text
 
@@ -152,6 +152,14 @@ def _flat_softmax(make: _Formula, node: Node) -> Value:
     return make.reshape(make.emit(ops.Softmax([rows], axis=axis, log=node.proto.op_type == "LogSoftmax")), x.sizes)
 
 
+def _resize_bytes(make: _Formula, node: Node) -> Value:
+    """ONNX does not say how interpolated integers round. These go to the nearest, as from the QDQ form."""
+    op = resize(node)
+    if op.input.quant is None:
+        op.inputs = [make.graph.emit(ops.Identity(op.inputs), quant=Quant.of(1))]
+    return make.emit(op)
+
+
 def _mish(make: _Formula, node: Node) -> Value:
     return make.binary("mul", node.input(), make.unary("tanh", make.unary("softplus", node.input())))
 
@@ -181,31 +189,48 @@ _FORMULAS: dict[str, Callable[[_Formula, Node], Value]] = {
     "LpNormalization": _lp_normalisation,
     "LRN": _lrn,
     "Mish": _mish,
+    "Resize": _resize_bytes,
     "Selu": _selu,
     "Softsign": _softsign,
 }
 
 
-def has_definition(proto: NodeProto, inputs: Sequence[Value]) -> bool:
-    """Whether `define` is worth a try."""
+def has_definition(record: NodeRecord, inputs: Sequence[Value]) -> bool:
+    """Whether `define` will serve, once enough is known. Raises ModelError if the inputs contradict each other."""
+    proto = record.proto
     plain = not protos.domain_of(proto.domain) and not any(each.ref_attr_name for each in proto.attribute)
-    data = inputs[:1] if proto.op_type.startswith("Reduce") else inputs
-    floats = len({value.dtype for value in data}) == 1 and data[0].dtype.kind == "f"
-    return proto.op_type in _FORMULAS and plain and floats and not any(proto.output[1:])
+    if proto.op_type not in _FORMULAS or not plain or any(proto.output[1:]) or not _takes(proto.op_type, inputs):
+        return False
+    try:
+        _definition(record, inputs)
+    except NotModelled as why:
+        return isinstance(why, NotYet)
+    return True
+
+
+def _takes(op_type: str, inputs: Sequence[Value]) -> bool:
+    dtypes = {value.dtype for value in (inputs[:1] if op_type.startswith(("Reduce", "Resize")) else inputs)}
+    if op_type == "Resize":
+        return bool(dtypes & {np.dtype(np.int8), np.dtype(np.uint8)})
+    return len(dtypes) == 1 and dtypes.pop().kind == "f"
 
 
 def define(record: NodeRecord, inputs: Sequence[Value]) -> Graph:
     """A graph that computes the node from inputs like these. Those that are constants are so in it too."""
+    try:
+        return _definition(record, inputs)
+    except NotModelled as why:
+        raise UnsupportedError(f"{protos.label(record.proto)} cannot run: {why}") from None
+
+
+def _definition(record: NodeRecord, inputs: Sequence[Value]) -> Graph:
     proto = record.proto
     make = _Formula(proto.output[0])
-    make.graph.inputs = [Value(value.name, TensorType(value.dtype, value.shape), value.data) for value in inputs]
+    make.graph.inputs = [value.detached() for value in inputs]
     # Sums of squares overflow in half precision.
     given = (make.cast(x, np.dtype(np.float32)) if x.dtype == np.float16 else x for x in make.graph.inputs)
     node = Node(proto, record.opsets.get("", 0), [next(given) if name else None for name in proto.input])
-    try:
-        result = _FORMULAS[proto.op_type](make, node)
-        node.require_all_read()
-    except NotModelled as why:
-        raise UnsupportedError(f"{protos.label(proto)} cannot run: {why}") from None
+    result = _FORMULAS[proto.op_type](make, node)
+    node.require_all_read()
     make.graph.outputs = [make.cast(result, inputs[0].dtype)]
     return make.graph

@@ -123,9 +123,14 @@ def _space_to_depth(node: Node) -> Op:
 
 @decodes("Resize", "Upsample", settings=1, selects=True)
 def _resize(node: Node) -> Op:
-    mode = node.choice("mode", "nearest", "linear")
-    if mode == "linear" and node.input().dtype.kind != "f":
+    is_linear = any(each.name == "mode" and each.s == b"linear" for each in node.proto.attribute)
+    if is_linear and node.input().dtype.kind != "f":
         raise NotModelled("ONNX does not say how interpolated integers round")
+    return resize(node)
+
+
+def resize(node: Node) -> Op:
+    mode = node.choice("mode", "nearest", "linear")
     if node.opset < 11:
         scales = node.attribute("scales", AttributeProto.FLOATS) if node.opset < 9 else _scales(node, 1)
         if mode == "nearest" and min(scales, default=1) < 1:
