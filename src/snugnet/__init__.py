@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from snugnet.jobs.demo import demo as demo
     from snugnet.jobs.export import export as export
     from snugnet.jobs.optimize import optimize as optimize
+    from snugnet.jobs.quantize import quantize as quantize
     from snugnet.jobs.report import report as report
     from snugnet.jobs.run import run as run
-    from snugnet.jobs.quantize import quantize as quantize
     from snugnet.jobs.unfold import unfold as unfold
     from snugnet.jobs.verify import verify as verify
     from snugnet.runtime import Session as Session

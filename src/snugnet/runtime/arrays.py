@@ -31,7 +31,7 @@ def _in_order(given: object, names: list[str], what: str) -> list[object]:
 
 def checked_inputs(given: object, values: Sequence[Value]) -> list[Array]:
     """Contiguous arrays of the model's dtypes. They are copies only where the given ones are not."""
-    arrays = []
+    arrays: list[Array] = []
     for array, value in zip(_in_order(given, [value.name for value in values], "input"), values, strict=True):
         if not hasattr(array, "__array__"):
             raise InputError(f"input {value.name!r} must be a NumPy array, not {type(array).__name__}")
@@ -44,12 +44,12 @@ def checked_inputs(given: object, values: Sequence[Value]) -> list[Array]:
         ):
             raise InputError(f"input {value.name!r} must have shape {shape_text(shape)}, not {shape_text(array.shape)}")
         dtype = np.dtype(value.dtype.name)
-        arrays.append(np.require(array, dtype, "CAE").view(dtype))
+        arrays.append(np.require(array, dtype, ("C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY")).view(dtype))
     return arrays
 
 
 def checked_outputs(given: object, names: list[str], expected: Sequence[tuple[Sizes, DType]]) -> list[Array]:
-    arrays = []
+    arrays: list[Array] = []
     for array, name, (shape, dtype) in zip(_in_order(given, names, "output"), names, expected, strict=True):
         if not isinstance(array, np.ndarray) or not array.flags.writeable:
             raise InputError(f"the array for output {name!r} must be a NumPy array that can be written to")

@@ -17,7 +17,7 @@ _UNROLLED_RUN = 6
 class Strip(NamedTuple):
     """Pixels to compute. A pixel's inputs are runs, which `steps` space on each axis of `Gemm.runs`."""
 
-    count: Expr
+    pixels: Expr
     input: Callable[[Expr, int], Expr]
     """The first input's address, for the pixel so many places after an index."""
     output: Callable[[Expr, int], Expr]
@@ -36,7 +36,7 @@ def sum_rows(k: Frame, gemm: Gemm, strip: Strip) -> Strip:
     if not gemm.row_sums:
         return strip
     element = gemm.dot.activation
-    with k.loop(0, strip.count) as pixel:
+    with k.loop(0, strip.pixels) as pixel:
         address, total = strip.input(pixel, 0), k.variable(k.constant(I32, 0))
 
         def add_run(offset: Expr) -> None:
@@ -97,7 +97,7 @@ class Tiles:
             totals = self.multiply(self.weights, inputs, starts, self.gemm.runs, strip.steps, spacing)
             self.store(totals, [strip.output(*pixel) for pixel in pixels], consecutive and strip.adjacent)
 
-        self.cover(strip.count, tile)
+        self.cover(strip.pixels, tile)
 
     def _owners(self, vector: int) -> list[int]:
         """For each lane, which of a row's pixels it belongs to."""

@@ -123,17 +123,17 @@ class Winograd(Convolution):
                     for vector, value in enumerate(sums):
                         keep(row, position, vector).store(value)
             first = patches[0][0]
-            with k.loop(0, (strip.count - first).min(len(patches))) as row:
+            with k.loop(0, (strip.pixels - first).min(len(patches))) as patch:
                 outputs = []
                 for vector, start in enumerate(tiles.starts()):
-                    cells = [[keep(row, 4 * y + x, vector).load(total) for x in range(4)] for y in range(4)]
+                    cells = [[keep(patch, 4 * y + x, vector).load(total) for x in range(4)] for y in range(4)]
                     columns = map(_transform_totals, zip(*map(_transform_totals, cells), strict=True))
                     outputs.append([start + (value >> 2) for column in columns for value in column])
-                beside = self._patch(k, first + row) + POSITIONS * self._position_bytes
+                beside = self._patch(k, first + patch) + POSITIONS * self._position_bytes
                 down, right = (k.index((beside + 4 * number).load(I32)) for number in range(2))
-                corner = strip.output(first + row, 0)
+                corner = strip.output(first + patch, 0)
                 # An output beyond the image lands on its neighbour, which is stored later.
                 offsets = [corner, corner + down, corner + right, corner + right + down]
                 tiles.store(list(zip(*outputs, strict=True))[::-1], offsets[::-1])
 
-        tiles.cover(strip.count, tile)
+        tiles.cover(strip.pixels, tile)

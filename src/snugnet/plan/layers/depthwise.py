@@ -22,7 +22,7 @@ _FEWEST_EXPANDED_COLUMNS = 12
 def lower_expanded(first: Chain, second: Chain, builder: Builder) -> Binder | None:
     """Both as one kernel, if they are a pointwise and a depthwise layer whose rows are long enough to fill tiles."""
     isa, pointwise, op = builder.isa, first.head, second.head
-    if not (isinstance(pointwise, ops.Conv) and isinstance(op, ops.Conv) and has_kernel(pointwise) and has_kernel(op)):
+    if not (has_kernel(pointwise) and has_kernel(op) and isinstance(pointwise, ops.Conv) and isinstance(op, ops.Conv)):
         return None
     if not is_depthwise(op) or op.filter_shape[0] != op.groups or not builder.only_passes(first.output, op):
         return None

@@ -9,6 +9,7 @@ import numpy as np
 from snugnet.codegen.kernel import Numbers, float_bits
 from snugnet.codegen.kernels import formulas
 from snugnet.codegen.kernels.elementwise import OPERANDS
+from snugnet.codegen.kernels.epilogue import Output
 from snugnet.codegen.kernels.formulas import Arithmetic, Formula, ThroughFloat
 from snugnet.codegen.kernels.scaling import as_numbers, fixed_scaling, float_scaling
 from snugnet.codegen.language import F32, Type
@@ -127,7 +128,7 @@ def _binary(op: ops.Binary, chain: Chain, builder: Builder) -> Choice:
     return None
 
 
-def _product(op: ops.Binary, output: formulas.Output, lookup: bool, numbers: Numbers) -> Choice:
+def _product(op: ops.Binary, output: Output, lookup: bool, numbers: Numbers) -> Choice:
     first, second = map(centred_reach, op.inputs)
     reach = first * second
     if reach >= 2**31:

@@ -13,7 +13,7 @@ from snugnet.codegen.kernels.reduction import ArgReduce, Reduce
 from snugnet.codegen.kernels.scaling import Scaling, as_numbers, fixed_scaling
 from snugnet.codegen.kernels.softmax import Softmax
 from snugnet.codegen.language import F32, F64, Type
-from snugnet.ir import Op, ops
+from snugnet.ir import Array, Op, ops
 from snugnet.plan.builder import Builder
 from snugnet.plan.layers.windows import extent_of, in_3d, window_of
 from snugnet.plan.steps import Binder, Place, Sizing, Step
@@ -131,6 +131,7 @@ def lower_softmax(op: ops.Softmax, builder: Builder) -> Binder | None:
         return None
     source, pointers = builder.stored(op.input), _ends(op, builder)
     output, numbers = builder.output(op)
+    table: Array
     if not softmax.is_fixed_point_softmax(op):
         kernel, table = Softmax(source, output, "float", known[-1]), parameters.float_softmax_table(op).astype(np.int32)
         numbers["scale"] = float_bits(op.output.q.scale)

@@ -34,7 +34,8 @@ def lower_sum(op: ops.Binary, builder: Builder, swapped: bool = False) -> tuple[
 def aligned_scalings(op: ops.Binary, names: tuple[str, str]) -> tuple[tuple[Scaling, ...], Numbers]:
     """TFLite's three multiplications: of each operand onto a common scale, and of the result from there."""
     alignment = parameters.alignment(op)
-    scalings, numbers, total = [], {}, 0
+    numbers: Numbers = {}
+    scalings, total = [], 0
     for name, value, multiplier in sorted(zip(names, op.inputs, alignment[1:3], strict=True)):
         reach = centred_reach(value)
         scaling, fields = fixed_scaling(multiplier, -reach, reach, alignment.shift)
