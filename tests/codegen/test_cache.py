@@ -184,7 +184,7 @@ def test_slow_compiling_shows_progress_on_a_terminal(folder):
     def on_terminal():
         screen, terminal = os.openpty()
         options = {"environment": {"TERM": "xterm"}, "stdin": subprocess.DEVNULL, "stderr": terminal}
-        process = start_python(OPEN_SESSION, 0.55, **options)
+        process = start_python(OPEN_SESSION, 1.05, **options)
         os.close(terminal)
         shown = b""
         # Linux reports the other end's closing as an error.
@@ -196,3 +196,17 @@ def test_slow_compiling_shows_progress_on_a_terminal(folder):
 
     assert b"Compiling kernels" in on_terminal()
     assert on_terminal() == b""
+
+
+def test_kernels_compile_after_the_main_thread_has_ended(folder):
+    code = """
+        import threading
+        from support.native import checked_session
+
+        def late():
+            threading.main_thread().join()
+            print(checked_session("x = input : i8[5] q(0.1, 0)\\ny = add x x\\nreturn y").stats.compilations > 0)
+
+        threading.Thread(target=late).start()
+    """
+    assert output_of(start_python(code)) == "True\n"

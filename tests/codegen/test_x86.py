@@ -1,6 +1,7 @@
 """The x86 back ends' instructions, whatever this CPU has, and the choice between back ends."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -33,6 +34,13 @@ def layer(name, weights="random(seed=1)"):
     """)
 
 
+def module_of(name, isa):
+    model = layer(name)
+    shapes = [model.graph.inputs[0].shape]
+    steps = [step for own in Schedule(Program(prepare(model, None, shapes), isa), shapes).steps for step in own]
+    return compiler.module_text([step.routine.generate(f"step{number}", isa) for number, step in enumerate(steps)])
+
+
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.parametrize(
     ("isa", "instruction"),
@@ -44,11 +52,8 @@ def layer(name, weights="random(seed=1)"):
     ids=map(name_of, X86),
 )
 def test_the_dot_product_is_the_fast_one_that_never_saturates(isa, instruction, name):
-    isa, model = replace(isa, machine=isa.machine._replace(triple="x86_64-unknown-linux-gnu")), layer(name)
-    shapes = [model.graph.inputs[0].shape]
-    steps = [step for own in Schedule(Program(prepare(model, None, shapes), isa), shapes).steps for step in own]
-    functions = [step.routine.generate(f"step{number}", isa) for number, step in enumerate(steps)]
-    assembly = compiler.assembly(compiler.module_text(functions), isa.machine)
+    isa = replace(isa, machine=isa.machine._replace(triple="x86_64-unknown-linux-gnu"))
+    assembly = compiler.assembly(module_of(name, isa), isa.machine)
     assert re.search(instruction, assembly)
     assert not re.search(r"vpmaddubsw|vpdpbusds|vpdpwssds|\scall", assembly)
     assert ("zmm" in assembly, "vpdp" in assembly) == (isa.lanes == 16, isa.name != "avx2")
@@ -71,3 +76,12 @@ def test_an_unknown_back_end_is_named_beside_the_known_ones(monkeypatch):
     monkeypatch.setenv("SNUGNET_ISA", "sse")
     with pytest.raises(snugnet.SnugnetError, match=r"SNUGNET_ISA is 'sse'.*avx2.*generic"):
         snugnet.Session(layer("pointwise"))
+
+
+def test_compiling_in_threads_gives_the_code_that_llvmlite_gives():
+    isa = replace(x86.AVX2, machine=x86.AVX2.machine._replace(triple="x86_64-unknown-linux-gnu"))
+    texts = [module_of(name, isa) for name in LAYERS]
+    target = compiler.target_machine(isa.machine)
+    expected = [target.emit_object(compiler.optimised(text, isa.machine)) for text in texts]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda text: compiler.object_code(text, isa.machine), texts * 3)) == expected * 3

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import threading
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -13,10 +15,15 @@ from snugnet.codegen.language import Function
 
 # Vectors are as wide as the generator made them, and no loop may turn into a call to the C library.
 _ATTRIBUTES = 'attributes #0 = { nounwind noinline "min-legal-vector-width"="512" "no-builtins" }'
+_of_thread = threading.local()
 
 
 @cache
 def target_machine(machine: Machine) -> Any:
+    return new_target_machine(machine)
+
+
+def new_target_machine(machine: Machine) -> Any:
     if machine.triple:
         binding.initialize_all_targets()
         binding.initialize_all_asmprinters()
@@ -42,10 +49,10 @@ def module_text(functions: Sequence[Function], private: Sequence[Function] = ())
     return "\n".join([*declarations.values(), *definitions, _ATTRIBUTES])
 
 
-def optimised(text: str, machine: Machine, thorough: bool = False) -> Any:
+def optimised(text: str, machine: Machine, thorough: bool = False, context: Any = None) -> Any:
     """`thorough` is for code that is compiled once and has constants to fold."""
     target = target_machine(machine)
-    module = binding.parse_assembly(text)
+    module = binding.parse_assembly(text, context)
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
     # The generators unroll and vectorise by themselves; for a session LLVM's full pipeline would only cost time.
@@ -63,7 +70,26 @@ def optimised(text: str, machine: Machine, thorough: bool = False) -> Any:
 
 
 def object_code(text: str, machine: Machine) -> bytes:
-    return bytes(target_machine(machine).emit_object(optimised(text, machine)))
+    """Several threads can be in here at once, since each has a context and a target machine of its own."""
+    targets = vars(_of_thread)
+    if (key := repr(machine)) not in targets:
+        targets[key] = new_target_machine(machine)
+    with binding.create_context() as context, optimised(text, machine, context=context) as module:
+        return _emit_object(targets[key], module)
+
+
+def _emit_object(target: Any, module: Any) -> bytes:
+    """As `target.emit_object`, but outside the one lock that llvmlite holds for the sake of shared contexts."""
+    library = binding.ffi.lib
+    emit = library.LLVMPY_TargetMachineEmitToMemory
+    with binding.ffi.OutputString() as error:
+        buffer = getattr(emit, "_cfn", emit)(target, module, 1, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    try:
+        return ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 def assembly(text: str, machine: Machine) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import threading
@@ -24,6 +25,9 @@ class Source(Protocol):
     def generate(self, name: str, isa: Isa) -> Function: ...
 
 
+_MOST_COMPILERS = 4
+"""A third of the work holds a lock, so more would gain little."""
+
 _lock = threading.RLock()
 _addresses: dict[Isa, dict[Source, int]] = {}
 
@@ -42,7 +46,7 @@ def _generators_digest() -> bytes:
 @memoised
 def _engine() -> Any:
     # The engine takes its target machine over, so it gets one of its own.
-    machine = compiler.target_machine.__wrapped__(Machine())
+    machine = compiler.new_target_machine(Machine())
     return binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
 
 
@@ -62,11 +66,9 @@ def load(sources: Iterable[Source], isa: Isa) -> tuple[list[int], int]:
 def _link(sources: list[Source], isa: Isa, known: dict[Source, int]) -> int:
     names = ["k" + hashlib.sha256(_generators_digest() + repr((isa, s)).encode()).hexdigest()[:40] for s in sources]
     objects = {name: cache.read(name) for name in names}
-    absent = [(name, source) for name, source in zip(names, sources, strict=True) if objects[name] is None]
-    for name, source in track(absent, "Compiling kernels"):
-        objects[name] = code = compiler.object_code(compiler.module_text([source.generate(name, isa)]), isa.machine)
-        cache.write(name, code)
+    absent = {name: source for name, source in zip(names, sources, strict=True) if objects[name] is None}
     if absent:
+        objects.update(_compile(absent, isa))
         cache.trim()
     engine = _engine()
     for content in objects.values():
@@ -74,3 +76,29 @@ def _link(sources: list[Source], isa: Isa, known: dict[Source, int]) -> int:
     engine.finalize_object()
     known.update({source: engine.get_function_address(name) for name, source in zip(names, sources, strict=True)})
     return len(absent)
+
+
+def _compile(sources: dict[str, Source], isa: Isa) -> dict[str, bytes]:
+    """On all cores, and into the disk cache."""
+
+    def build(name: str) -> bytes:
+        return compiler.object_code(compiler.module_text([sources[name].generate(name, isa)]), isa.machine)
+
+    objects = {}
+    with contextlib.ExitStack() as stack:
+        try:
+            from concurrent.futures import ThreadPoolExecutor
+
+            pool = ThreadPoolExecutor(min(_usable_cores(), _MOST_COMPILERS), "snugnet-compiler")
+            stack.callback(pool.shutdown, cancel_futures=True)
+            codes = pool.map(build, sources)
+        except RuntimeError:  # No thread can start: there are too many, or the main one has ended.
+            codes = map(build, sources)
+        for name in track(sources, "Compiling kernels"):
+            objects[name] = next(codes)
+            cache.write(name, objects[name])
+    return objects
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
