@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -51,7 +50,7 @@ def time_layers(executable: Executable, arrays: Sequence[Array], seconds: float)
             start = time.perf_counter()
             call()
             own.append(time.perf_counter() - start)
-    *medians, overhead = map(statistics.median, samples)
+    *medians, overhead = (sorted(own)[len(own) // 2] for own in samples)
     return [
         LayerTime(
             layer.ops[0].label,
