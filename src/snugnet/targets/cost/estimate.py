@@ -45,13 +45,18 @@ class Estimate:
         return saved + added + self.uncertain_cycles
 
     def _apart(self, other: Estimate) -> dict[Op, float]:
-        """The operators whose output takes a clearly different time in `other`, or is not there."""
-        theirs = {op.output.name: cycles for op, cycles in other.cycles.items()}
+        """The operators that take a clearly different time in `other`, or are not there."""
+        theirs = {_identity(op): cycles for op, cycles in other.cycles.items()}
         return {
             op: cycles
             for op, cycles in self.cycles.items()
-            if abs(theirs.get(op.output.name, 0) - cycles) > _CLOSE / 2 * cycles
+            if abs(theirs.get(_identity(op), 0) - cycles) > _CLOSE / 2 * cycles
         }
+
+
+def _identity(op: Op) -> tuple[object, ...]:
+    """Equal for an operator and its twin in a copy of the graph, unless a rewrite changed what it reads."""
+    return op.output.name, op.kind, *(value.shape for value in op.inputs)
 
 
 def estimate(graph: Graph, placements: Mapping[Op, Placement], target: Target) -> Estimate:
