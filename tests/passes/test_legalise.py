@@ -89,6 +89,9 @@ def island(*lines, quant="q(0.017, -60)"):
     """)
 
 
+SCALED_RELU6 = "k = const [3.7] : f32[1]\nm = mul a k\nb = relu6 m"
+
+
 @pytest.mark.parametrize(
     ("step", "quant", "expected"),
     [
@@ -96,6 +99,8 @@ def island(*lines, quant="q(0.017, -60)"):
         ("b = elu a alpha=1.0", "q(0.017, -60)", ["elu"]),
         ("b = sigmoid a", "q(0.00390625, -128)", ["sigmoid"]),
         ("b = leaky_relu a alpha=0.1", "q(0.017, -60)", ["depthwise_conv", "depthwise_conv", "maximum"]),
+        (SCALED_RELU6, "q(0.041, -90)", ["depthwise_conv", "maximum", "minimum"]),
+        (SCALED_RELU6, "q(0.031, -128)", ["depthwise_conv", "minimum"]),
     ],
 )
 def test_an_island_becomes_integer_operators_that_agree_on_every_input(step, quant, expected):
@@ -163,6 +168,30 @@ def test_a_fully_connected_layer_is_aligned():
 
     assert kinds(after) == ["reshape", "pad", "fully_connected"] and after.ops[2].weights.shape == (3, 16)
     assert_same_tensors(before, after)
+
+
+@pytest.mark.parametrize("coordinates", ["asymmetric", "half_pixel", "align_corners"])
+@pytest.mark.parametrize(
+    ("rule", "mode", "sizes"),
+    [
+        (movement.resize_batch_as_channels, "linear", "6,10"),
+        (movement.resize_batch_as_channels, "nearest", "7,4"),
+        (movement.drop_idle_resize, "linear", "3,5"),
+    ],
+)
+def test_a_resize_is_rewritten_exactly(rule, mode, sizes, coordinates):
+    before = parse(f"""
+        x = input : i8[2,3,5,4] q(0.5, 3)
+        y = resize x mode={mode} sizes=({sizes}) coordinates={coordinates}
+        z = relu y
+        return z
+    """)
+    after, trace = rewrite(before, [rule])
+
+    assert trace.applied and all(op.input.sizes[0] == 1 for op in after if op.kind.startswith("resize"))
+    image = [np.random.default_rng(0).integers(-128, 128, (2, 3, 5, 4), np.int8)]
+    old, new = (oracles.tflite(to_bytes(Model(g, "tflite")))(image) for g in (before, after))
+    np.testing.assert_array_equal(new, old)
 
 
 def test_indices_are_reshaped_before_they_become_wide():

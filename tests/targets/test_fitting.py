@@ -95,6 +95,18 @@ SPACE_TO_BATCH = """
     y = batch_to_space z blocks=(2,2) crops=((0,0),(0,0))
     return y
 """
+BATCH_RESIZE = """
+    x = input : i8[2,4,4,6] q(0.5, -3)
+    y = resize x mode={mode} sizes=(8,8)
+    return y
+"""
+FLOAT_HARD_SWISH = """
+    x = input : i8[1,4,4,6] q(0.03125, 0)
+    a = dequantize x : f32
+    b = hard_swish a
+    y = quantize b : i8 q(0.03125, -100)
+    return y
+"""
 MIRROR = """
     x = input : i8[1,4,4,6] q(0.5, -3)
     y = pad x widths=((0,0),(1,1),(0,0),(2,1)) mode=reflect
@@ -109,6 +121,9 @@ MIRROR = """
         (CONV.format(channels=4, depth=2, groups=2, source="x", before=""), U55, "Vela crashes on a grouped"),
         (SPACE_TO_BATCH.format(zero_point=0, pads="4,0"), U85, "ignores the pads of the space-to-batch"),
         (SPACE_TO_BATCH.format(zero_point=5, pads="2,2"), "cpu", "TFLite Micro fills its padding with 0"),
+        (BATCH_RESIZE.format(mode="linear"), U55, "Vela crashes on a resize of more than one image"),
+        (BATCH_RESIZE.format(mode="nearest"), U55, "Vela crashes on a resize of more than one image"),
+        (FLOAT_HARD_SWISH, U85, "Vela refuses the whole model, because this hard swish"),
         (MIRROR, U85, "wrong code, with no warning, for a mirror pad"),
     ],
 )

@@ -268,6 +268,16 @@ def scale_factor(op: ops.Resize) -> list[Reading]:
     return list(_factors(op))
 
 
+@_measure(int, "the input's height times its width", ops.Resize)
+def image_cells(op: ops.Resize) -> int:
+    return math.prod(op.split(_sizes(op.input))[1])
+
+
+@_measure(int, "the output's height and width", ops.Resize)
+def resized_size(op: ops.Resize) -> list[Reading]:
+    return list(op.split(_sizes(op.output))[1])
+
+
 @_measure(bool, "whether the scale factors are equal", ops.Resize)
 def uniform_scale(op: ops.Resize) -> bool:
     return len(set(_factors(op))) <= 1

@@ -67,6 +67,8 @@ REWRITES = [
     Rewrite(movement.transpose_into_batch),
     Rewrite(movement.transpose_out_of_batch),
     Rewrite(movement.repeat_cells),
+    Rewrite(movement.resize_batch_as_channels),
+    Rewrite(movement.drop_idle_resize),
     Rewrite(movement.transpose_in_steps, _always),
     Rewrite(movement.transpose_by_slices, _always),
     Rewrite(movement.reshape_before_arg_reduce),

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -45,8 +46,10 @@ def quantise_island(op: ops.Quantize, edit: Editor) -> Outcome:
             copies.append((step, {}))
         reals = _mapped(reals, [step])
     table = reference.evaluate_op(op, [reals])[0]
-    mapping = _single_operator(source, op.output, steps, stored, table) or _lines(
-        source, op.output, stored, reals, table
+    mapping = (
+        _single_operator(source, op.output, steps, stored, table)
+        or _lines(source, op.output, stored, reals, table)
+        or _clamped_line(source, op.output, stored, reals, table)
     )
     if mapping is None:
         return Declined("no 8-bit operator gives the float operators' result on all 256 inputs")
@@ -138,6 +141,30 @@ def _lines(source: Value, result: Value, stored: Array, reals: Array, table: Arr
             if lines and np.array_equal(pick(tables, axis=0), table):
                 return partial(_emit_lines, lines=lines, is_maximum=function == "maximum", quant=result.q)
     return None
+
+
+def _clamped_line(source: Value, result: Value, stored: Array, reals: Array, table: Array) -> _Mapping | None:
+    """One straight line between a floor and a ceiling, as a ReLU6 or a hard sigmoid is."""
+    offsets = stored.astype(np.int64) - source.q.zero_point
+    floor, ceiling = table.min(), table.max()
+    sloping = (reals > reals.min()) & (reals < reals.max())
+    line = _fit_line(offsets[sloping], reals[sloping], table[sloping], source, result)
+    if line is None or not np.array_equal(line.table(offsets, source, result).clip(floor, ceiling), table):
+        return None
+
+    def emit(edit: Editor, value: Value) -> Value:
+        value = _emit_lines(edit, value, [line], True, result.q)
+        unclamped = line.table(offsets, source, result)
+        if unclamped.min() < floor:
+            value = _bounded(edit, value, "maximum", floor)
+        return _bounded(edit, value, "minimum", ceiling) if unclamped.max() > ceiling else value
+
+    return emit
+
+
+def _bounded(edit: Editor, value: Value, function: Literal["maximum", "minimum"], bound: int) -> Value:
+    limit = edit.constant(f"{value.name}/{function}", np.full((1,) * len(value.sizes), bound, value.dtype), value.quant)
+    return edit.emit(ops.Binary([value, limit], function=function), value.name)
 
 
 def _emit_lines(edit: Editor, value: Value, lines: list[_Line], is_maximum: bool, quant: Quant) -> Value:

@@ -98,6 +98,27 @@ def repeat_cells(op: Resize, edit: Editor) -> Outcome:
     return conclude(edit, op, result)
 
 
+@rule(Resize)
+def resize_batch_as_channels(op: Resize, edit: Editor) -> Outcome:
+    """A resize treats each channel alone, so the images of a batch can be the channels of one."""
+    if not is_image_op(op) or not keeps_quant(op) or op.input.sizes[0] == 1:
+        return None
+    batch, height, width, depth = op.input.sizes
+    swap = (1, 0, 2)
+    image = rearranged(edit, op.input, (batch, height * width, depth), swap, (1, height, width, batch * depth))
+    resized = edit.emit(op.clone([image], name=""), f"{op.output.name}/part")
+    sizes = (math.prod(resized.sizes[1:3]), batch, depth)
+    return conclude(edit, op, rearranged(edit, resized, sizes, swap, op.output.sizes))
+
+
+@rule(Resize)
+def drop_idle_resize(op: Resize, edit: Editor) -> Outcome:
+    """To the same size, each cell's neighbours have a weight of 0. That cancels any integer, but no infinite float."""
+    if not is_plain_copy(op) or op.input.quant is None or op.scales or op.input.sizes != op.output.sizes:
+        return None
+    return conclude(edit, op, op.input) if op.mode == "linear" else None
+
+
 def _is_one_step(op: Transpose) -> bool:
     """Whether it swaps two neighbours among the last three axes, and there are no others."""
     moved = [axis for axis, source in enumerate(op.order) if axis != source]

@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from snugnet.ir import Op, Value, ops
-from snugnet.passes.legalise.emit import simplest_transposition
+from snugnet.passes.legalise.emit import is_fixed, simplest_transposition
+from snugnet.passes.legalise.strides import course_of
 from snugnet.targets.cost.hardware import Box
 from snugnet.targets.cost.storage import Storage, batch_of, box_of
 from snugnet.targets.cost.timing import Access, Step, Unit
@@ -114,14 +115,26 @@ def _window_steps(op: ops.Conv | ops.Pool, storage: Storage) -> Iterator[Step]:
             if unit == "depthwise":
                 after += _transposition_steps((parts, *part.box), (1, 2, 3, 0), part, result, storage)
     if max(op.strides) > MAX_STRIDE:
-        step = _with_small_stride(step, unit != "depthwise" and not pad and is_unpadded(op) and max(op.dilations) == 1)
+        unrolls = unit != "depthwise" and not pad and is_unpadded(op) and max(op.dilations) == 1
+        step = _with_small_stride(step, unrolls, _taps_on_input(op))
     if step.count > 1 and not after and op.activation is not ops.Activation.NONE:
         after.append(Step("pool", result, result))
     yield from (step, *after)
 
 
-def _with_small_stride(step: Step, unrolls: bool) -> Step:
-    """One operation for each output position, or else for each tap."""
+def _taps_on_input(op: ops.Conv | ops.Pool) -> int:
+    """The kernel's taps, less those that only ever meet padding."""
+    if not is_fixed(op):
+        return math.prod(op.kernel)
+    taps = 1
+    for sweep, count in course_of(op):
+        firsts = np.arange(sweep.taps) * sweep.dilation - sweep.before
+        taps *= np.count_nonzero((firsts < sweep.size) & (firsts + (count - 1) * sweep.stride >= 0))
+    return int(taps)
+
+
+def _with_small_stride(step: Step, unrolls: bool, taps: int) -> Step:
+    """One operation for each output position, or else for each of `taps`."""
     height, width, depth = step.result.box
     if all(
         stride <= MAX_STRIDE * gap or size == 1
@@ -132,8 +145,7 @@ def _with_small_stride(step: Step, unrolls: bool) -> Step:
         source = replace(step.source, box=(*step.kernel, step.source.box[2]))
         result = replace(step.result, box=(1, 1, depth))
         return replace(step, source=source, result=result, stride=(1, 1), count=step.count * height * width)
-    taps = math.prod(step.kernel)
-    weight_bytes = step.weight_bytes and step.weight_bytes // taps + _STREAM_BYTES
+    weight_bytes = step.weight_bytes and step.weight_bytes // math.prod(step.kernel) + _STREAM_BYTES
     return Step(step.unit, step.source, step.result, weight_bytes=weight_bytes, count=step.count * taps)
 
 

@@ -108,14 +108,16 @@ class Storage:
     def _is_free(self, op: Op) -> bool:
         if isinstance(as_sized(op), _VIEWS):
             between_ends = self._is_exposed(self.home(op.input)) and self._is_exposed(op.output)
-            return not between_ends and len(op.input.uses) == 1
+            # A mirror pad reads its own output, and so is a second reader.
+            is_mirrored = isinstance(op.input.producer, ops.Pad) and op.input.producer.mode != "constant"
+            return not between_ends and not is_mirrored and len(op.input.uses) == 1
         if isinstance(op, ops.SpaceToBatch | ops.BatchToSpace):
             return True
         if not op.outputs or any(map(self._is_exposed, op.outputs)):
             return False
         if isinstance(op, ops.Pad):
             return all(absorbed_pad(reader) is op for reader in op.output.uses)
-        if isinstance(op, ops.Slice):
+        if isinstance(op, ops.Slice) and batch_of(op.output) == 1:
             return not any(isinstance(each, (*_VIEWS, ops.Transpose, ops.Gather, ops.Slice)) for each in op.output.uses)
         return False
 

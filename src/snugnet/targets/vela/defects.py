@@ -48,9 +48,15 @@ def _refusals(op: Op) -> Iterator[str]:
         if value.quant is not None and math.inf in value.quant.scales:
             yield f"Vela refuses the whole model, because {value.name!r} has an infinite scale"
             return
+    if op.kind == "hard_swish" and op.input.dtype.itemsize != 1:
+        yield "Vela refuses the whole model, because this hard swish is not 8 bits wide"
 
 
 def _crashes(op: Op) -> Iterator[str]:
+    if isinstance(op, ops.Resize) and op.input.type.is_static:
+        batch, sizes, _ = op.split(op.input.sizes)
+        if batch > 1 and max(sizes) > 1 and op.input.shape != op.output.shape:
+            yield "Vela crashes on a resize of more than one image"
     if not isinstance(op, ops.Conv) or op.kind != "conv" or not op.output.type.is_static:
         return
     counts = op.split(op.output.sizes)[1]
