@@ -102,6 +102,20 @@ def test_kernels_match_the_reference(cpu, tmp_path):
     check_symbols(tmp_path)
 
 
+@pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m55+nofp", "cortex-m4"])
+def test_a_square_root_needs_no_maths_library(cpu, tmp_path):
+    bare.require_for(cpu)
+    patterns = np.random.default_rng(0).integers(2**31, size=20_000, dtype=np.uint32)
+    squares = np.square(np.arange(1, 500, dtype=np.float32))
+    edges = np.float32([0, -0.0, -1, np.inf, -np.inf, np.nan, 1e-45, 2.0**-126, 3.4028235e38])
+    cells = np.concatenate([patterns.view("f4"), edges, *(np.nextafter(squares, end) for end in (0, squares, np.inf))])
+    model = model_of(f"x = input : f32[{cells.size}]\ny = sqrt x\nreturn y")
+
+    check([bare.Case(snugnet.export(model, cpu=cpu), [cells], evaluate(model.graph, [cells]))], tmp_path)
+
+    check_symbols(tmp_path)
+
+
 @pytest.mark.parametrize("cpu", ["host", "cortex-m55"])
 def test_outputs_that_overlap_inputs_over_many_strips(cpu, tmp_path):
     bare.require_for(cpu)

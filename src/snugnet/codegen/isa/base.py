@@ -119,6 +119,10 @@ class Isa:
         shifted = value.clamp(-(2**22), 2**22) + _ROUNDING_MAGIC
         return shifted.view(I32) - value.function.constant(F32, _ROUNDING_MAGIC).view(I32)
 
+    def sqrt(self, value: Expr) -> Expr:
+        """Of float32, correctly rounded."""
+        return value.math("sqrt")
+
     def pack(self, vectors: Sequence[Expr], offset: Expr | None, element: Type) -> tuple[Expr, list[int]]:
         """Up to four vectors plus `offset`, saturated to `element`; and the source lane of each lane of the result.
 

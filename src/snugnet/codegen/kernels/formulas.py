@@ -104,7 +104,7 @@ class Arithmetic(Plain):
             "floor_div": lambda: _floor_divide(first, second),
             "minimum": lambda: first.min(second),
             "maximum": lambda: first.max(second),
-            "sqrt": lambda: first.math("sqrt"),
+            "sqrt": lambda: k.isa.sqrt(first),
         }[self.function]()
         return value.clamp(k.integer("low").to(self.type), k.integer("high").to(self.type)) if self.clamp else value
 

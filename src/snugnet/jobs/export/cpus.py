@@ -100,4 +100,4 @@ def _cortex_m(name: str, core: _Core, float_abi: str | None) -> Target:
         features.append("-dsp")
     triple = f"{core.architecture}-unknown-none-eabi{'hf' if float_abi == 'hard' else ''}"
     back_end = Helium if has_helium else Dsp if "dsp" in core.extensions else Scalar
-    return Target(back_end(machine=Machine(triple, name, ",".join(features))), float_abi)
+    return Target(back_end(machine=Machine(triple, name, ",".join(features)), has_fpu=has_fpu), float_abi)
