@@ -30,7 +30,7 @@ EXPECTED = {
     "gather": {"gather_filters", "scatter_filters", "gather_by_convolution", "gather_by_slices"},
     "shuffle": {"transpose_in_steps"},
     "transposition": {"transpose_in_steps", "transpose_by_slices"},
-    "mirror_pad": {"mirror_by_selection"},
+    "mirror_pad": {"mirror_by_selection", "mirror_by_copies"},
     "mean": {"mean_over_image", "mean_along_width"},
     "island": {"quantise_island"},
 }

@@ -193,6 +193,17 @@ def test_neutron_leaves_a_lone_reshape_on_the_cpu():
     assert snugnet.report(model, target="neutron-c").operators[0].placement == "cpu"
 
 
+@pytest.mark.parametrize(
+    "line", ["y = quantize x : i8 q(0.037, 11)", "y = pad x widths=((0,0),(2,1),(1,3),(0,0)) mode=symmetric"]
+)
+def test_neutron_gets_a_rescale_and_a_symmetric_pad_in_other_operators(line):
+    model = model_of(f"x = input : i8[1,8,8,4] q(0.023, -3)\n{line}\nreturn y")
+    result = snugnet.optimize(model, target="neutron-c", require_npu=True).model
+
+    every_value = [np.arange(-128, 128, dtype=np.int8).reshape(1, 8, 8, 4)]
+    np.testing.assert_array_equal(run(result, every_value), run(model, every_value))
+
+
 def test_prefer_memory_never_needs_more_sram():
     model = model_of(PADDED_CONV)
     fast, lean = (snugnet.optimize(model, target=U55, prefer=prefer).report.npu.after for prefer in ("speed", "memory"))

@@ -64,6 +64,7 @@ def test_the_command_prints_limits_with_reasons(tmp_path):
     (described,) = json.loads(succeeds("targets", write(tmp_path, NO_PADDING), "--json"))
     assert described["limits"][0]["rule"] == "padding = 0 if zero_point >= 1"
     assert "did you mean 'ethos-u55-128'" in refusal("targets", "ethos-u55-127")
+    assert "choose from ethos-u65-256, ethos-u65-512" in refusal("targets", "ethos-u65")
     assert json.loads(succeeds("targets", "--measures", "--json")).keys() == MEASURES.keys()
     assert "cannot read absent.toml" in refusal("targets", "absent.toml")
 
@@ -97,6 +98,7 @@ def test_a_target_extends_a_built_in_one(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
+        ('name = "', 'name = "" # ', "name: it is empty"),
         ("name =", "nmae =", "nmae: unknown key; did you mean 'name'?"),
         ('"plain"', "3", "name: it must be a string, not 3"),
         ('name = "plain"', 'extends = "ethos-u56"', "extends: unknown target 'ethos-u56'"),

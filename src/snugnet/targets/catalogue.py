@@ -45,6 +45,8 @@ def _canonical(name: str) -> str:
 @cache
 def _built_in(given: str) -> Target:
     name = _canonical(given)
+    if sizes := [each for each in _NAMES if each.startswith(f"{name}-")]:
+        raise InputError(f"unknown target {given!r}; choose from {', '.join(sizes)}")
     if name not in _NAMES:
         raise InputError(f"unknown target {given!r}{suggestion(name, _NAMES)}")
     if name not in ACCELERATORS:

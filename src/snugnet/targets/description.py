@@ -90,6 +90,8 @@ def _target(table: dict[str, Any], name: str, find_base: Callable[[str], Target]
             _fail("extends", str(error))
 
     settings = {key: _value(table[key], kind, key, key) for key, kind in _SETTINGS.items() if key in table}
+    if not settings.get("name", name).strip():
+        _fail("name", "it is empty")
     if not 1 <= settings.get("channel_alignment", 1) <= _MOST_ALIGNMENT:
         _fail("channel_alignment", f"it must be from 1 to {_MOST_ALIGNMENT}")
     listed = [

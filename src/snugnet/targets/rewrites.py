@@ -77,7 +77,9 @@ REWRITES = [
     Rewrite(selection.gather_by_convolution, _always),
     Rewrite(selection.gather_by_slices, _always),
     Rewrite(selection.mirror_by_selection),
+    Rewrite(selection.mirror_by_copies),
     Rewrite(means.mean_over_image),
     Rewrite(means.mean_along_width),
     Rewrite(islands.quantise_island),
+    Rewrite(islands.rescale_by_convolution),
 ]

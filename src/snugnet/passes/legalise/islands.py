@@ -32,8 +32,7 @@ def quantise_island(op: ops.Quantize, edit: Editor) -> Outcome:
         return None
     start, steps = found
     source = start.input
-    stored = np.arange(256).astype(source.dtype)
-    stored.sort()
+    stored = _every_value(source)
     reals = reference.evaluate_op(start, [stored])[0]
     copies: list[tuple[Op, dict[str, object]]] = []
     for number, step in enumerate(steps):
@@ -60,6 +59,28 @@ def quantise_island(op: ops.Quantize, edit: Editor) -> Outcome:
     return conclude(edit, op, result)
 
 
+@rule(ops.Quantize)
+def rescale_by_convolution(op: ops.Quantize, edit: Editor) -> Outcome:
+    """A change of scale is a straight line too."""
+    if not is_fixed(op) or not _are_table_ends(op.input, op.output) or reference.refusal(op):
+        return None
+    stored = _every_value(op.input)
+    reals = (stored.astype(np.float64) - op.input.q.zero_point) * op.input.q.scale
+    mapping = _lines(op.input, op.output, stored, reals, reference.evaluate_op(op, [stored])[0])
+    if mapping is None:
+        return Declined("no convolution gives its result on all 256 inputs")
+    return conclude(edit, op, mapping(edit, op.input))
+
+
+def _every_value(source: Value) -> Array:
+    return np.sort(np.arange(256).astype(source.dtype))
+
+
+def _are_table_ends(source: Value, result: Value) -> bool:
+    ends = (source, result)
+    return source.dtype == result.dtype and all(v.dtype.itemsize == 1 and v.quant and v.q.scale > 0 for v in ends)
+
+
 def _island_before(op: ops.Quantize) -> tuple[ops.Dequantize, list[Op]] | None:
     steps: list[Op] = []
     maker = op.input.producer
@@ -68,8 +89,7 @@ def _island_before(op: ops.Quantize) -> tuple[ops.Dequantize, list[Op]] | None:
         maker = next(value for value in maker.inputs if value.data is None).producer
     if not isinstance(maker, ops.Dequantize) or not (is_fixed(maker) and is_fixed(op)):
         return None
-    ends = (maker.input, op.output)
-    if ends[0].dtype != ends[1].dtype or not all(v.dtype.itemsize == 1 and v.quant and v.q.scale > 0 for v in ends):
+    if not _are_table_ends(maker.input, op.output):
         return None
     return (maker, steps) if op.rounding is ops.Rounding.INTEGER else None
 

@@ -91,11 +91,22 @@ def scatter_filters(op: Gather, edit: Editor) -> Outcome:
 @rule(Pad)
 def mirror_by_selection(op: Pad, edit: Editor) -> Outcome:
     """Leave a mirror pad only its height and width. The other axes get theirs by picking indices."""
+    rank = len(op.widths)
+    return _mirror_by_picking(op, edit, kept_axes=(rank - 3, rank - 2))
+
+
+@rule(Pad)
+def mirror_by_copies(op: Pad, edit: Editor) -> Outcome:
+    """For an NPU that has no such pad on any axis."""
+    return _mirror_by_picking(op, edit, kept_axes=())
+
+
+def _mirror_by_picking(op: Pad, edit: Editor, kept_axes: tuple[int, ...]) -> Outcome:
     if op.mode not in ("reflect", "symmetric") or not is_plain_copy(op) or min(map(min, op.widths)) < 0:
         return None
     mode: Literal["reflect", "symmetric"] = "reflect" if op.mode == "reflect" else "symmetric"
-    rank, result = len(op.widths), op.input
-    others = [axis for axis in range(rank) if axis not in (rank - 3, rank - 2) and any(op.widths[axis])]
+    result = op.input
+    others = [axis for axis, pair in enumerate(op.widths) if axis not in kept_axes and any(pair)]
     if not others or max(sum(op.widths[axis]) for axis in others) >= MOST_PIECES:
         return None
     for axis in others:
