@@ -18,7 +18,7 @@ import snugnet
 from snugnet.jobs.demo import demo_network
 
 HERE = Path(__file__).resolve().parent
-COMPILE = "arm-none-eabi-gcc -mcpu=cortex-m55 -mfloat-abi=hard -Os -nostdlib -ffreestanding -Wl,-z,noexecstack"
+COMPILE = "arm-none-eabi-gcc -mcpu=cortex-m55 -mfloat-abi=hard -Os -nostdlib -ffreestanding"
 EMULATE = "qemu-system-arm -machine mps3-an547 -display none -serial stdio -semihosting -kernel"
 
 

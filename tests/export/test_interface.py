@@ -136,7 +136,7 @@ def test_objects_link_with_gcc_for_every_cortex_m(cpu, tmp_path, capfd):
     (tmp_path / "main.c").write_text('#include "model.h"\nvoid _start(void) { model_run(0, 0, 0); }\n')
     # Debian's GCC is older than these two cores.
     core = {"cortex-m52": "cortex-m55", "cortex-m85": "cortex-m55"}.get(cpu, cpu)
-    flags = f"-mcpu={core}", f"-mfloat-abi={exported.float_abi}", "-nostdlib", "-ffreestanding"
+    flags = f"-mcpu={core}", f"-mfloat-abi={exported.float_abi}", "-nostdlib", "-ffreestanding", "-Wl,--fatal-warnings"
 
     bare.call("arm-none-eabi-gcc", *flags, "main.c", "model.o", "-lgcc", folder=tmp_path)
 

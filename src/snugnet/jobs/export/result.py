@@ -16,6 +16,15 @@ from snugnet.jobs.wording import columns
 from snugnet.plan.compact import CompactPlan
 
 
+def _without_stack_note(object_code: bytes) -> bytes:
+    """LLVM always adds this empty section. Bare-metal GCC never does, and its linker warns of a mixture.
+
+    The sections' names follow their contents in the file.
+    """
+    before, name, after = object_code.rpartition(b".note.GNU-stack\0")
+    return before + b".comment".ljust(len(name), b"\0") + after if name else object_code
+
+
 class Exported:
     """A compiled model: `object_code` and `header` are the two files, and sizes are in bytes."""
 
@@ -29,6 +38,8 @@ class Exported:
         self.io_bytes = sum(map(plan.schedule.nbytes, (*graph.inputs, *graph.outputs)))
         """The inputs and outputs, which are not in the arena."""
         self.object_code = bytes(compiler.target_machine(self._machine).emit_object(self._optimised.clone()))
+        if self.float_abi is not None:
+            self.object_code = _without_stack_note(self.object_code)
 
     @cached_property
     def assembly(self) -> str:
