@@ -135,6 +135,12 @@ def test_the_report_warns_of_what_optimize_steers_round(text, target, warning):
     assert snugnet.report(snugnet.optimize(model, target=target).model, target=target).warnings == ()
 
 
+def test_a_fused_activation_keeps_vela_from_making_a_dilation():
+    text = SPACE_TO_BATCH.format(zero_point=0, pads="2,2").replace("phases w", "phases w activation=relu")
+
+    assert [op.placement for op in snugnet.report(model_of(text), target=U55).operators] == ["cpu", "npu", "cpu"]
+
+
 def test_what_vela_gets_right_has_no_warning():
     assert snugnet.report(model_of(PADDED_CONV), target=U85).warnings == ()
     assert snugnet.report(model_of(SPACE_TO_BATCH.format(zero_point=0, pads="2,2")), target=U55).warnings == ()
@@ -202,6 +208,25 @@ def test_neutron_gets_a_rescale_and_a_symmetric_pad_in_other_operators(line):
 
     every_value = [np.arange(-128, 128, dtype=np.int8).reshape(1, 8, 8, 4)]
     np.testing.assert_array_equal(run(result, every_value), run(model, every_value))
+
+
+@pytest.mark.parametrize("target", [U55, U85])
+@pytest.mark.parametrize(
+    "ranges", ["(0,8,1),(0,8,1),(1,6,2)", "(1,8,3),(7,-99,-1),(0,6,1)", "(7,0,-2),(3,4,5),(5,-99,-1)"]
+)
+def test_a_slice_with_any_steps_ends_up_whole(ranges, target):
+    model = model_of(f"x = input : i8[1,8,8,6] q(0.5, -3)\ny = slice x ranges=((0,1,1),{ranges})\nreturn y")
+    result = snugnet.optimize(model, target=target, require_npu=True).model
+
+    inputs = noise_for(model.graph)
+    np.testing.assert_array_equal(run(result, inputs), run(model, inputs))
+
+
+def test_growing_a_kernel_is_not_advised_for_vela():
+    model = model_of(PADDED_CONV.replace("strides=(4,4)", "strides=(2,2)"))
+
+    assert "--prefer memory" in str(snugnet.optimize(model).report)
+    assert "--prefer memory" not in str(snugnet.optimize(model, target=U55).report)
 
 
 def test_prefer_memory_never_needs_more_sram():

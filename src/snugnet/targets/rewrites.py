@@ -76,6 +76,7 @@ REWRITES = [
     Rewrite(selection.scatter_filters, _always),
     Rewrite(selection.gather_by_convolution, _always),
     Rewrite(selection.gather_by_slices, _always),
+    Rewrite(selection.slice_by_gathers),
     Rewrite(selection.mirror_by_selection),
     Rewrite(selection.mirror_by_copies),
     Rewrite(means.mean_over_image),

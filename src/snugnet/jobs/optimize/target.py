@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from snugnet.ir import Model
@@ -59,4 +60,6 @@ def with_npu_absorption(kept: tuple[Kept, ...], model: Model, target: Target) ->
         if op.outputs and op.output.uses
         if all(absorbed_pad(reader) is op and placements[reader].on_npu for reader in op.output.uses)
     }
+    # No kernel is grown for Vela, so advice to do that does not hold.
+    kept = tuple(replace(pad, reason=re.sub("; --prefer memory [^;]*", "", pad.reason)) for pad in kept)
     return tuple(replace(pad, absorbed_by=(*pad.absorbed_by, "Vela")) if pad.name in absorbed else pad for pad in kept)

@@ -1,4 +1,4 @@
-"""Gathers by constant indices, and mirror pads, which are such gathers too."""
+"""Gathers by constant indices, and mirror pads and strided slices, which are such gathers too."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import Literal
 import numpy as np
 
 from snugnet.ir import Array, Op, Value
-from snugnet.ir.ops import Conv, Gather, Pad
+from snugnet.ir.ops import Conv, Gather, Pad, Slice
 from snugnet.passes.engine import Declined, Editor, Outcome, rule
 from snugnet.passes.legalise.convolutions import window_of
-from snugnet.passes.legalise.emit import MOST_PIECES, conclude, pieces_to_take, reshaped, taken
+from snugnet.passes.legalise.emit import MOST_PIECES, conclude, pieces_to_take, reshaped, sliced, taken
 from snugnet.passes.legalise.filters import MOST_WEIGHTS, blank_filters, has_plain_weights, pointwise, refiltered
 from snugnet.passes.legalise.movement import is_plain_copy
 
@@ -86,6 +86,28 @@ def scatter_filters(op: Gather, edit: Editor) -> Outcome:
     filters = blank_filters(conv, (*conv.filter_shape[:-1], op.input.sizes[3]))
     filters[..., channels] = conv.filters()
     return conclude(edit, conv, refiltered(edit, conv, op.input, filters, **window_of(conv)))
+
+
+@rule(Slice)
+def slice_by_gathers(op: Slice, edit: Editor) -> Outcome:
+    """Leave a slice only its forward steps along the height and the width. Other steps become gathers."""
+    if not is_plain_copy(op) or all(step == 1 for _, _, step in op.ranges):
+        return None
+    spans = [range(size)[slice(*each)] for size, each in zip(op.input.sizes, op.ranges, strict=True)]
+    spatial = (len(spans) - 3, len(spans) - 2)
+    kept = {
+        axis: span
+        for axis, span in enumerate(spans)
+        if len(span) == 1 or span.step == 1 or (span.step > 1 and axis in spatial)
+    }
+    if len(kept) == len(spans) and all(len(span) > 1 or span.step == 1 for span in spans):
+        return None
+    result = sliced(edit, op.input, kept)
+    for axis, span in enumerate(spans):
+        if axis not in kept:
+            indices = edit.constant(f"{op.output.name}/indices", np.array(span, np.int32))
+            result = edit.emit(Gather([result, indices], axis=axis), f"{op.output.name}/part")
+    return conclude(edit, op, reshaped(edit, result, op.output.sizes))
 
 
 @rule(Pad)

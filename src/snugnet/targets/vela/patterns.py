@@ -31,6 +31,9 @@ def space_to_batch_ends(op: Op) -> tuple[Op, ...] | None:
     """The SpaceToBatch and the BatchToSpace around a lone convolution, of which Vela makes a dilated one."""
     if not isinstance(op, ops.Conv) or len(op.input.uses) != 1 or len(op.output.uses) != 1:
         return None
+    # Vela reads a fused activation as an operator of its own, which then stands in between.
+    if op.activation is not ops.Activation.NONE:
+        return None
     first, last = op.input.producer, op.output.readers[0]
     if first is not None and _only_moves_ones(first):
         first = first.input.producer
