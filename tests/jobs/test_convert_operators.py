@@ -29,6 +29,7 @@ IMAGE_CASES = {
     "padded_average": "y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(a)",
     "ceil_average": "y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1,"
     " count_include_pad=1>(a)",
+    "overhanging_average": "y = AveragePool<kernel_shape=[2,3], strides=[2,2], ceil_mode=1, count_include_pad=1>(a)",
     "lopsided_average": "y = AveragePool<kernel_shape=[3,3], pads=[2,0,0,2]>(a)",
     "whole_average": "y = AveragePool<kernel_shape=[9,10]>(a)",
     "classifier": "b = Flatten(a); c = Gemm<transB=1>(b, <5,720>, <5>); y = Softmax(c)",
@@ -59,6 +60,24 @@ IMAGE_CASES = {
     "edge_pad": 'y = Pad<mode="edge">(a, [0,0,2,0,0,0,1,3])',
     "reflect_pad": 'y = Pad<mode="reflect">(a, [0,0,2,0,0,0,1,3])',
     "cropping_pad": "y = Pad(a, [0,0,-2,1,0,0,1,-3], 0.5)",
+    "border_alone": "y = Pad(a, [0,0,-9,2,0,0,3,-10], 0.5)",
+    "idle_dilation": "y = MaxPool<kernel_shape=[1,1], strides=[2,2], dilations=[2,2]>(a)",
+    "volume_average": "b = Reshape(a, [1,2,4,9,10]); c = AveragePool<kernel_shape=[3,2,3], strides=[2,2,1],"
+    " pads=[1,0,1,1,0,1], count_include_pad=1>(b); d = Flatten(c); e = Flatten(b); y = Concat<axis=1>(d, e)",
+    "volume_resize": 'b = Reshape(a, [1,2,4,9,10]); c = Resize<coordinate_transformation_mode="asymmetric",'
+    ' nearest_mode="floor">(b, , [1.,1.,2.,2.,2.]); y = Flatten(c)',
+    "empty_part": "b = Slice(a, [0], [0], [1]); y = Concat<axis=1>(b, a)",
+    "square": "y = Pow(a, 2.)",
+    "expanded_gate": "b = GlobalAveragePool(a); c = Flatten(b); d = Gemm(c, <8,8>); e = Reshape(d, [1,8,1,1]);"
+    "f = Expand(e, [1,8,9,10]); y = Mul(a, f)",
+    "decoder": "b = Flatten(a); c = Gemm<transB=1>(b, <24,720>, <24>); d = Tanh(c); e = Reshape(d, [1,4,2,3]);"
+    "y = Conv(e, <3,4,1,2>)",
+    "spelt_pixel_shuffle": "b = Reshape(a, [1,2,2,2,9,10]); c = Transpose<perm=[0,1,4,2,5,3]>(b);"
+    "d = Reshape(c, [1,2,18,20]); e = Reshape(d, [1,2,9,2,10,2]); f = Transpose<perm=[0,5,1,3,2,4]>(e);"
+    "y = Reshape(f, [1,8,9,10])",
+    "spelt_depth_to_space": "b = Reshape(a, [1,2,2,2,9,10]); c = Transpose<perm=[0,3,4,1,5,2]>(b);"
+    "d = Reshape(c, [1,2,18,20]); e = Reshape(d, [1,2,9,2,10,2]); f = Transpose<perm=[0,3,5,1,2,4]>(e);"
+    "y = Reshape(f, [1,8,9,10])",
     "arg_max": "y = ArgMax<axis=1>(a)",
 }
 SIGNAL_CASES = {
@@ -90,7 +109,7 @@ def converted_runs(name, data):
 def test_float(name):
     result, want, outputs = converted_runs(name, network(*CASES[name]).SerializeToString())
 
-    assert ("transpose" in kinds(result.model.graph)) == (name in ("row_softmax", "volume_max_pool"))
+    assert ("transpose" in kinds(result.model.graph)) == (name == "row_softmax" or name.startswith("volume"))
     for got in outputs:
         np.testing.assert_allclose(got, want, atol=2e-5, rtol=1e-4)
 
@@ -109,3 +128,56 @@ def test_quantised(name, signed, tmp_path):
     for got in outputs:
         assert np.abs(got - want).mean() <= step
         assert np.abs(got - want).max() <= 8 * step
+
+
+def decibels(want, got):
+    return 10 * np.log10(np.square(want).sum() / max(np.square(want - got).sum(), 1e-20))
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "arg_max"])
+def test_our_qdq_keeps_its_values_when_onnx_runtime_fuses_it(name):
+    data, (x,) = network(*CASES[name]).SerializeToString(), samples(CASES[name][0])
+    (want,) = oracles.onnxruntime(data, optimize=False)([x])
+    result = snugnet.quantize(snugnet.load(data), x, ranges="minmax")
+
+    assert decibels(want, oracles.onnxruntime(to_bytes(result.model))([x])[0]) > 28
+
+
+def test_a_ceil_average_of_open_sizes_keeps_its_values_when_fused():
+    data = network((1, 4, "h", "w"), CASES["ceil_average"][1]).SerializeToString()
+    (x,) = samples(IMAGE)
+    run = oracles.onnxruntime(to_bytes(snugnet.quantize(snugnet.load(data), x, ranges="minmax").model))
+
+    for part in (x, x[:, :, :8, :9].copy()):
+        assert decibels(oracles.onnxruntime(data)([part])[0], run([part])[0]) > 28
+
+
+def sixteen_bit(name, folder, *, symmetric):
+    shape, body = CASES[name]
+    model = network(shape, body)
+    options = {"op_types_to_quantize": [node.op_type for node in model.graph.node], "per_channel": True}
+    return quantised(
+        model, shape, folder, signed=True, bits=16, extra_options={"ActivationSymmetric": symmetric}, **options
+    )
+
+
+@pytest.mark.parametrize("name", ["strided_conv", "shuffle", "pixel_shuffle", "reflect_pad", "edge_pad"])
+def test_symmetric_16_bit_activations(name, tmp_path):
+    _, want, outputs = converted_runs(name, sixteen_bit(name, tmp_path, symmetric=True))
+
+    for got in outputs:
+        assert np.abs(got - want).max() <= 3 * np.abs(want).max() / 2**15
+
+
+def test_16_bit_activations_with_a_zero_point_are_refused(tmp_path):
+    model = snugnet.load(sixteen_bit("strided_conv", tmp_path, symmetric=False))
+
+    with pytest.raises(snugnet.SnugnetError, match="have the zero point 0"):
+        snugnet.convert(model)
+
+
+def test_an_empty_result_is_refused():
+    model = snugnet.load(network(IMAGE, STEM + "y = Slice(a, [0], [0], [2])").SerializeToString())
+
+    with pytest.raises(snugnet.SnugnetError, match="is empty"):
+        snugnet.convert(model)

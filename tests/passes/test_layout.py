@@ -104,6 +104,23 @@ def test_a_flatten_permutes_the_weights():
     assert_same_tensors(before, after)
 
 
+def test_an_unflatten_permutes_the_units_with_their_scales():
+    before = parse("""
+        x = input : i8[N,5] q(0.1, 0)
+        w = const random(seed=1) : i8[6,5] q([0.01,0.02,0.03,0.04,0.05,0.06], 0, axis=0)
+        b = const random(seed=2) : i32[6]
+        flat = fully_connected x w b : q(1.0, 0)
+        held = relu flat
+        image = reshape held shape=(-1,2,3)
+        y = transpose image order=(0,2,1)
+        return y
+    """)
+    after, _ = rewrite(before, LAYOUT_RULES)
+
+    assert kinds(after) == ["fully_connected", "relu", "reshape"]
+    assert_same_tensors(before, after)
+
+
 def test_transposes_cancel_across_a_pad_and_a_sum():
     before = parse("""
         x = input : f32[1,4,5,3]

@@ -11,7 +11,6 @@ from snugnet.ir import Graph, Quant, TensorType, Value, ops
 from snugnet.ir.ops import Rounding
 from snugnet.ir.text import parse
 from snugnet.reference import evaluate, evaluate_all, evaluate_op, refusal
-from snugnet.reference.quantization import suits_integer_rounding
 from snugnet.reference.semantics import SEMANTICS
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -103,21 +102,6 @@ def test_other_float_types_follow_float32(dtype):
             assert got.dtype == value.dtype
             held = np.abs(expected) < 6e4
             np.testing.assert_allclose(got[held], expected[held], rtol=2e-3, atol=1e-4, err_msg=name)
-
-
-@pytest.mark.parametrize(
-    "family",
-    ["max_pool", "resize_nearest", "transpose", "concat", "relu6", "relu", "tanh", "sigmoid", "maximum", "reduce_max"],
-)
-def test_the_roundings_are_close_exactly_where_integer_rounding_is_said_to_suit(family):
-    for seed, changed in enumerate([False, True, True]):
-        graph, inputs = make(f"{family}_int8", seed)
-        op, output = graph.ops[0], graph.outputs[0]
-        if changed:
-            output.type = replace(output.type, quant=Quant.of(output.q.scale * 3, -128))
-        (by_integers,), op.rounding = evaluate(graph, inputs), Rounding.FLOAT
-        gap = np.abs(by_integers.astype(int) - evaluate(graph, inputs)[0]).max()
-        assert suits_integer_rounding(op) == (gap <= 1)
 
 
 @pytest.mark.parametrize(

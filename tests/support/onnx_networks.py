@@ -41,7 +41,7 @@ def samples(shape, count=1, seed=0):
     return list(np.random.default_rng(seed).uniform(-2, 2, (count, *sizes)).astype(np.float32))
 
 
-def quantised(model, shape, folder, *, signed=False, operators=False, **options):
+def quantised(model, shape, folder, *, signed=False, bits=8, operators=False, **options):
     """The model's bytes in the QDQ form, or with `operators` in the QOperator form."""
     tools = pytest.importorskip("onnxruntime.quantization")
     batches = ({"x": array} for array in samples(shape, 4))
@@ -58,7 +58,7 @@ def quantised(model, shape, folder, *, signed=False, operators=False, **options)
             folder / "int8.onnx",
             Reader(),
             quant_format=tools.QuantFormat.QOperator if operators else tools.QuantFormat.QDQ,
-            activation_type=tools.QuantType.QInt8 if signed else tools.QuantType.QUInt8,
+            activation_type=tools.QuantType[f"QInt{bits}" if signed else f"QUInt{bits}"],
             **options,
         )
     finally:

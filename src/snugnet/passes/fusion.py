@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from snugnet.ir import Array, Op, Value
-from snugnet.ir.ops import Activation, BatchNorm, Binary, Conv, FullyConnected, MatMul, WeightLayout
+from snugnet.ir.ops import Activation, BatchNorm, Binary, Conv, Expand, FullyConnected, MatMul, Tile, WeightLayout
 from snugnet.passes.activations import recognise_activation
 from snugnet.passes.clamps import fuse_activation
 from snugnet.passes.constants import drop_identity
@@ -43,6 +43,21 @@ def matmul_as_fully_connected(op: MatMul, edit: Editor) -> Outcome:
         return None
     keep_dims = len(left.shape) != 2
     return edit.replace(op, FullyConnected(op.inputs, keep_dims=keep_dims, transposed=transposed, rounding=op.rounding))
+
+
+@rule(Binary)
+def leave_to_broadcasting(op: Binary, edit: Editor) -> Outcome:
+    """Read a tensor before it is expanded to the other operand's shape, as in `x * gate.expand_as(x)`."""
+    for position, (wide, other) in enumerate((op.inputs, op.inputs[::-1])):
+        maker = wide.producer
+        if not isinstance(maker, Expand | Tile) or maker.input.quant != wide.quant:
+            continue
+        narrow, whole = maker.input.type.open_shape, wide.type.open_shape
+        if narrow is None or whole is None or None in whole or whole != other.type.open_shape:
+            continue
+        if all(size in (1, full) for size, full in zip(narrow[::-1], whole[::-1], strict=False)):
+            return edit.update(op, inputs=[other, maker.input] if position else [maker.input, other])
+    return None
 
 
 @rule(Binary, BatchNorm)
@@ -138,6 +153,7 @@ def expand_batch_norm(op: BatchNorm, edit: Editor) -> Outcome:
 FUSION_RULES: list[Rule[Any]] = [
     drop_identity,
     matmul_as_fully_connected,
+    leave_to_broadcasting,
     recognise_activation,
     fold_into_layer,
     expand_batch_norm,

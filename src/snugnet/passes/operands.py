@@ -48,6 +48,15 @@ def restored(edit: Editor, value: Value, data: Array, quant: Quant | None) -> Va
     return edit.emit(value.producer.clone([stored], name=""), value.name, dtype=value.dtype)
 
 
+def reordered_along(constant: Value, places: Array, axis: int) -> tuple[Array, Quant | None]:
+    """The data and the quantisation of a constant, with the entries of one axis taken from these places."""
+    quant = constant.quant
+    if quant is not None and not quant.per_tensor and quant.axis == axis:
+        scales, zero_points = (tuple(each[n] for n in places) for each in (quant.scales, quant.zero_points))
+        quant = replace(quant, scales=scales, zero_points=zero_points)
+    return constant.array.take(places, axis), quant
+
+
 def transposed_quant(quant: Quant | None, order: Sequence[int], rank: int | None = None) -> Quant | None:
     """The quantisation of a tensor of `rank` axes, once it has leading axes added and is transposed by `order`."""
     if quant is None or quant.axis is None:

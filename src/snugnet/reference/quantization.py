@@ -39,23 +39,6 @@ def has_quantization(value: Value, scale: float, zero_point: float) -> bool:
     return value.q.zero_point == zero_point and math.isclose(value.q.scale, scale, rel_tol=1e-3)
 
 
-def suits_integer_rounding(op: Op) -> bool:
-    """Whether TFLite's formula heeds all of the operator's scales, so that choosing it changes only the rounding."""
-    ends = [value for value in (*op.inputs, *op.outputs) if is_quantized(value)]
-    if not op.outputs or not is_quantized(op.output) or isinstance(op, ops.Identity):
-        return True
-    function = getattr(op, "function", "")
-    if function in ("sigmoid", "tanh") and op.output.dtype == np.int8 and op.output.q.per_tensor:
-        return has_quantization(op.output, *((2**-7, 0) if function == "tanh" else (2**-8, -128)))
-    on_stored_values = (
-        op.moves_data
-        or isinstance(op, ops.Pool | ops.Resize | ops.Select)
-        or (isinstance(op, ops.Concat) and op.output.dtype.itemsize > 1)
-        or function in ("relu6", "max", "min", "maximum", "minimum")
-    )
-    return not on_stored_values or len({value.quant for value in ends}) == 1
-
-
 def working_float(dtype: DType) -> DType:
     """The float type in which values of this type are computed."""
     return np.dtype(np.float32 if dtype.itemsize <= 2 or dtype == np.float32 else np.float64)

@@ -18,6 +18,7 @@ from snugnet.jobs.calibration.sharing import choose_parameters
 from snugnet.jobs.calibration.statistics import observe
 from snugnet.jobs.calibration.summary import QuantizationSummary
 from snugnet.jobs.data import Normalisation, Sample, Source, read_samples
+from snugnet.passes.lowering.tflite import lower_to_tflite
 
 __all__ = ["QuantizationSummary", "Settings", "calibrate"]
 
@@ -98,8 +99,6 @@ def calibrate(model: Model, data: Source, format: Format, settings: Settings) ->
 def _fit_own_format(model: Model) -> None:
     """Do what a conversion would. A model that keeps its format keeps its metadata and its signatures."""
     if model.format == "tflite":
-        from snugnet.passes.lowering.tflite import lower_to_tflite
-
         lower_to_tflite(model.graph)
     else:
         from snugnet.formats.onnx.opsets import allow_per_channel_scales

@@ -26,6 +26,8 @@ from snugnet.targets.fitting import Fitting
 
 __all__ = ["ConversionSummary", "Converted", "convert"]
 
+_PERCENTILE = 99.99
+
 
 def convert(
     model: Model,
@@ -37,7 +39,7 @@ def convert(
     mean: PerChannel = None,
     std: PerChannel = None,
     ranges: str = "auto",
-    percentile: float = 99.99,
+    percentile: float = _PERCENTILE,
     keep_float: str | Sequence[str] = (),
     target: TargetLike = "cpu",
     prefer: str = "speed",
@@ -85,8 +87,8 @@ def convert(
         names = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
         settings = Settings(Normalisation(mean, std), ranges, percentile, names)
         model, quantization = calibrate(model, calibration, wanted, settings)
-    elif mean is not None or std is not None or ranges != "auto" or keep_float:
-        raise InputError("mean, std, ranges and keep_float need calibration data")
+    elif mean is not None or std is not None or (ranges, percentile) != ("auto", _PERCENTILE) or keep_float:
+        raise InputError("mean, std, ranges, percentile and keep_float need calibration data")
 
     measurement, turned, float_reasons = None, set[str](), []
     if wanted != model.format:

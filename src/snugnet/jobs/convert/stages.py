@@ -16,6 +16,7 @@ from snugnet.passes.layout import to_channels_first, to_channels_last
 from snugnet.passes.layout.orders import Order
 from snugnet.passes.lowering import onnx, tflite
 from snugnet.passes.pads import PAD_RULES
+from snugnet.passes.pixel_shuffles import recognise_pixel_shuffle
 from snugnet.passes.qdq import collapse_qdq
 from snugnet.reference.refusals import branches
 
@@ -54,6 +55,7 @@ def run_stages(original: Graph, format: Format, turn_interface: bool) -> Stages:
 
     turned, orders = fused.copy(), {}
     if format == "tflite":
+        apply_rules(turned, [recognise_pixel_shuffle])
         orders = to_channels_last(turned, interface=turn_interface)
         tflite.signals_as_images(turned)
     else:

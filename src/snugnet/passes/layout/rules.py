@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from snugnet.ir import Op
+from snugnet.ir import Op, Value
 from snugnet.ir.ops import (
     Dequantize,
     Elementwise,
@@ -31,7 +31,7 @@ from snugnet.passes.layout.orders import (
     view_sizes,
 )
 from snugnet.passes.layout.regions import turn_region
-from snugnet.passes.operands import restored, stored_constant, units_axis
+from snugnet.passes.operands import reordered_along, restored, stored_constant, unit_count, units_axis
 from snugnet.passes.redundancy import merge_twins
 
 
@@ -113,14 +113,48 @@ def permute_weights(op: FullyConnected, edit: Editor) -> Outcome:
     if len(row) < len(shape) - kept or not math.prod(row) or depth % math.prod(row):
         return None
     columns = np.arange(depth).reshape(-1, *row).transpose(0, *(n - kept + 1 for n in inverse(turn.order)[kept:]))
-    value = turn.input
-    for function in reversed(functions):
-        result = function.output
-        value = edit.emit(function.clone([value]), result.name, dtype=result.dtype, quant=result.quant)
+    value = _mapped_again(edit, turn.input, functions)
     rows = op.output.type.open_shape[0] if op.output.type.open_shape else None
     flat = edit.emit(Reshape([value], shape=(rows if isinstance(rows, int) else -1, depth)), op.input.name)
     reordered = restored(edit, op.weights, weights.array.take(columns.reshape(-1), 1 - units_axis(op)), weights.quant)
     return edit.update(op, inputs=[flat, reordered, *op.inputs[2:]])
+
+
+@rule(Transpose)
+def permute_units(op: Transpose, edit: Editor) -> Outcome:
+    """Reorder a layer's outputs through its weights, in place of the image that is unflattened from them."""
+    functions, value, shape = [], op.input, op.input.type.open_shape
+    if plain_transpose(op) is None or shape is None or op.order[0] != 0 or keeps_cells(op.order, shape):
+        return None
+    while (maker := value.producer) is not None and (_is_plain_view(maker) or _maps_cells(maker)):
+        if edit.only_reader(value) is None:
+            return None
+        functions += [] if isinstance(maker, View) else [maker]
+        value = maker.input
+    if not isinstance(maker, FullyConnected) or edit.only_reader(value) is None:
+        return None
+    row = [size for size in shape[1:] if isinstance(size, int)]
+    operands = [stored for operand in maker.inputs[1:] if (stored := stored_constant(operand)) is not None]
+    if len(operands) < len(maker.inputs) - 1 or len(row) < len(shape) - 1 or math.prod(row) != unit_count(maker):
+        return None
+    if maker.bias is not None and maker.bias.shape != (math.prod(row),):
+        return None
+    units = np.arange(math.prod(row)).reshape(1, *row).transpose(op.order)
+    reordered = [
+        restored(edit, operand, *reordered_along(stored, units.reshape(-1), axis))
+        for operand, stored, axis in zip(maker.inputs[1:], operands, (units_axis(maker), 0), strict=False)
+    ]
+    value = edit.emit(maker.clone([maker.input, *reordered]), value.name, dtype=value.dtype, quant=value.quant)
+    batch = shape[0] if isinstance(shape[0], int) else -1
+    return edit.replace(op, Reshape([_mapped_again(edit, value, functions)], shape=(batch, *units.shape[1:])))
+
+
+def _mapped_again(edit: Editor, value: Value, functions: list[Op]) -> Value:
+    """`value` through copies of the `functions`, which are listed last first."""
+    for function in reversed(functions):
+        result = function.output
+        value = edit.emit(function.clone([value]), result.name, dtype=result.dtype, quant=result.quant)
+    return value
 
 
 def _maps_cells(op: Op) -> bool:
@@ -166,6 +200,7 @@ LAYOUT_RULES: list[Rule[Any]] = [
     merge_across_view,
     reduce_untransposed,
     permute_weights,
+    permute_units,
     turn_region,
 ]
 """What is a gain on any file as it is: none of these adds a transposition, or an operator that a format lacks."""

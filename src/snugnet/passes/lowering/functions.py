@@ -10,9 +10,9 @@ import numpy as np
 from snugnet.ir import Op, Quant, Value
 from snugnet.ir.ops import Activation, Binary, Pad, Quantize, Unary
 from snugnet.passes.clamps import clamp, clamp_bounds, stored_number
-from snugnet.passes.engine import Applied, Editor
+from snugnet.passes.engine import Applied, Editor, Outcome, rule
 from snugnet.passes.lowering.builder import Builder
-from snugnet.passes.operands import Layer
+from snugnet.passes.operands import Layer, real_constant
 from snugnet.passes.qdq import data_inputs
 from snugnet.reference.quantization import dequantize, is_quantized
 
@@ -62,6 +62,30 @@ def spell_out(op: Unary, edit: Editor) -> Applied | None:
     """A float function from simpler ones, if there is a way."""
     make = Builder(op, edit)
     return make.finish(_SPELLINGS[op.function](make, op)) if op.function in _SPELLINGS else None
+
+
+_POWERS: dict[float, Callable[[Builder, Value], Value]] = {
+    -1: lambda make, x: make.unary("reciprocal", x),
+    -0.5: lambda make, x: make.unary("rsqrt", x),
+    0.5: lambda make, x: make.unary("sqrt", x),
+    2: lambda make, x: make.binary("mul", x, x),
+    3: lambda make, x: make.binary("mul", make.binary("mul", x, x), x),
+}
+
+
+@rule(Binary)
+def spell_power(op: Binary, edit: Editor) -> Outcome:
+    """TFLite Micro has no power, and the usual ones need none."""
+    if op.function != "pow" or op.output.dtype.kind != "f" or op.activation is not Activation.NONE:
+        return None
+    exponent = real_constant(op.inputs[1])
+    if exponent is None or exponent.size != 1 or op.input.shape != op.output.shape:
+        return None
+    # A quantised exponent is only close to its number.
+    if (spell := _POWERS.get(round(exponent.item(), 6))) is None:
+        return None
+    make = Builder(op, edit)
+    return make.finish(spell(make, op.input))
 
 
 def clamp_by_extremes(op: Unary, edit: Editor) -> Applied:

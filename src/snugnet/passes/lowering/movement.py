@@ -3,35 +3,42 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from snugnet.ir import Array, Quant
-from snugnet.ir.ops import BatchToSpace, Conv, DepthToSpace, Pad, Resize, SpaceToBatch, WeightLayout
+from snugnet.ir import Array, Op
+from snugnet.ir.ops import BatchToSpace, Concat, Conv, DepthToSpace, Pad, Resize, SpaceToBatch, WeightLayout
 from snugnet.passes.engine import Applied, Editor, Outcome, rule
 from snugnet.passes.lowering.builder import WHOLE, Builder
 from snugnet.passes.lowering.functions import compute_in_float
-from snugnet.passes.operands import weights_in_layout
+from snugnet.passes.operands import reordered_along, weights_in_layout
 from snugnet.reference.resize import float_taps, nearest_sources
 
 _PLACE_TOLERANCE = 1e-4
 
 
-def lower_movement(op: Pad | Resize, resizes: Iterable[dict[str, Any]], edit: Editor) -> Applied | None:
+_Refusal = Callable[[Op], str | None]
+_Spellings = Iterable[dict[str, Any]]
+
+
+def lower_movement(op: Pad | Resize, refusal: _Refusal, resizes: _Spellings, edit: Editor) -> Applied | None:
     """Another form of a pad or a resize that a format refuses. `resizes` are the attributes that the format has."""
-    return _pad_by_selection(op, edit) if isinstance(op, Pad) else _respell_resize(op, resizes, edit)
+    if refusal(op) is None:
+        return None
+    return _pad_by_selection(op, edit) if isinstance(op, Pad) else _respell_resize(op, refusal, resizes, edit)
 
 
-def _respell_resize(op: Resize, spellings: Iterable[dict[str, Any]], edit: Editor) -> Applied | None:
+def _respell_resize(op: Resize, refusal: _Refusal, spellings: _Spellings, edit: Editor) -> Applied | None:
     """Give `op` the first of these sets of attributes that reads the same cells. Failing that, gather them."""
     if not (op.input.type.is_static and op.output.type.is_static):
         return None
     wanted = _places(op, op)
     for changes in spellings:
         candidate = op.clone(op.inputs, sizes=op.split(op.output.sizes)[1], scales=(), **changes)
+        if refusal(candidate.clone(op.inputs, outputs=op.outputs)):
+            continue
         pairs = zip(_places(candidate, op), wanted, strict=True)
         if all(np.allclose(ours, theirs, rtol=0, atol=_PLACE_TOLERANCE) for ours, theirs in pairs):
             return edit.replace(op, candidate)
@@ -64,8 +71,13 @@ def _pad_by_selection(op: Pad, edit: Editor) -> Applied | None:
     make, result = Builder(op, edit), op.input
     if min(map(min, op.widths)) < 0:
         pairs = zip(op.input.sizes, op.widths, strict=True)
-        result = make.slice(result, [(max(-before, 0), size + min(after, 0), 1) for size, (before, after) in pairs])
+        kept = [(max(-before, 0), size + min(after, 0), 1) for size, (before, after) in pairs]
         widths = tuple((max(before, 0), max(after, 0)) for before, after in op.widths)
+        if any(start >= stop for start, stop, _ in kept):
+            # Only the border is left, and runtimes get an empty tensor wrong.
+            ranges = [(start, start + size, 1) for (start, *_), size in zip(kept, op.output.sizes, strict=True)]
+            return make.finish(make.slice(make.emit(op.clone(op.inputs, widths=widths)), ranges))
+        result = make.slice(result, kept)
         return edit.update(op, input=result, widths=widths) if any(map(any, widths)) else make.finish(result)
     if op.mode == "constant":
         return None
@@ -73,6 +85,12 @@ def _pad_by_selection(op: Pad, edit: Editor) -> Applied | None:
         if any(pair):
             result = make.take(result, np.pad(np.arange(size), pair, op.mode), axis)
     return edit.update(op, mode="constant") if result is op.input else make.finish(result)
+
+
+@rule(Concat)
+def drop_empty_parts(op: Concat, edit: Editor) -> Outcome:
+    parts = [value for value in op.inputs if 0 not in (value.shape or ())]
+    return edit.update(op, inputs=parts) if 0 < len(parts) < len(op.inputs) else None
 
 
 @rule(DepthToSpace)
@@ -86,18 +104,11 @@ def blocks_first(op: DepthToSpace, edit: Editor) -> Outcome:
     if not isinstance(conv, Conv) or not is_free or any(value.data is None for value in conv.inputs[1:]):
         return edit.update(op, input=make.take(op.input, channels, 3), depth_first=False)
     operands = [
-        edit.constant(value.name, value.array[channels], _taken(value.quant, channels))
+        edit.constant(value.name, *reordered_along(value, channels, 0))
         for value in (weights_in_layout(edit, conv, WeightLayout.OKI), *conv.inputs[2:])
     ]
     reordered = make.emit(conv.clone([conv.input, *operands], weight_layout=WeightLayout.OKI), op.input)
     return edit.update(op, input=reordered, depth_first=False)
-
-
-def _taken(quant: Quant | None, channels: Array) -> Quant | None:
-    if quant is None or quant.per_tensor:
-        return quant
-    scales, zero_points = (tuple(each[n] for n in channels) for each in (quant.scales, quant.zero_points))
-    return replace(quant, scales=scales, zero_points=zero_points)
 
 
 @rule(SpaceToBatch)

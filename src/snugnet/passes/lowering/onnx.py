@@ -23,7 +23,7 @@ from snugnet.ir.ops import (
 from snugnet.passes.clamps import has_one_scale
 from snugnet.passes.engine import Editor, Outcome, Rule, apply_rules, rule
 from snugnet.passes.legalise.scales import finite_scales
-from snugnet.passes.lowering import movement
+from snugnet.passes.lowering import movement, pools
 from snugnet.passes.lowering.builder import Builder
 from snugnet.passes.lowering.windows import densify_transposed_conv
 from snugnet.passes.operands import Layer, stored_constant, weights_in_layout
@@ -87,7 +87,7 @@ def keep_stored_values(op: Pool | Resize, edit: Editor) -> Outcome:
 
 @rule(Pad, Resize)
 def lower_movement(op: Pad | Resize, edit: Editor) -> Outcome:
-    return None if refusal(op) is None else movement.lower_movement(op, _RESIZES, edit)
+    return movement.lower_movement(op, refusal, _RESIZES, edit)
 
 
 _RULES: list[Rule[Any]] = [
@@ -96,6 +96,7 @@ _RULES: list[Rule[Any]] = [
     narrow_bias,
     arrange_weights,
     keep_stored_values,
+    pools.overhanging_average,
     lower_movement,
     movement.spell_space_to_batch,
     movement.spell_batch_to_space,

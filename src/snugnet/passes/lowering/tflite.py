@@ -7,19 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from snugnet.errors import UnsupportedError
 from snugnet.formats.tflite import refusal
 from snugnet.ir import Graph, Op, Quant
 from snugnet.ir.ops import (
     ArgReduce,
     Binary,
     Concat,
+    DepthToSpace,
     Gather,
     Pad,
     Pool,
     Reduce,
     Resize,
     Rounding,
+    Slice,
     Softmax,
+    SpaceToDepth,
     Stack,
     Unary,
 )
@@ -27,7 +31,7 @@ from snugnet.passes.clamps import clamp_bounds, fuse_activation, split_activatio
 from snugnet.passes.constants import drop_identity
 from snugnet.passes.engine import Applied, Editor, Outcome, Rule, apply_rules, rule
 from snugnet.passes.layout.rules import merge_views
-from snugnet.passes.lowering import functions, movement, windows
+from snugnet.passes.lowering import functions, movement, pools, windows
 from snugnet.passes.lowering.builder import Builder
 from snugnet.passes.lowering.signed import centre_weights, shift_to_int8
 from snugnet.passes.qdq import fold_quantised_constant
@@ -63,8 +67,29 @@ def lower_to_tflite(graph: Graph) -> None:
     """Rewrite a graph with fixed shapes in place, all but its padding. What TFLite cannot say is left as it is."""
     shift_to_int8(graph)
     apply_rules(graph, _RULES)
+    _refuse_lopsided_int16(graph)
     for op in graph:
+        if isinstance(op, Slice) and 0 in (op.output.shape or ()):
+            raise UnsupportedError(f"cannot convert {op.label}: it is empty, and TFLite's runtimes get that wrong")
         op.rounding = Rounding.INTEGER
+
+
+def _refuse_lopsided_int16(graph: Graph) -> None:
+    """LiteRT does not open such a file, and TFLite Micro computes some operators as if the zero point were 0."""
+    for value in graph.values():
+        if is_quantized(value) and value.dtype.itemsize == 2 and (value.dtype != np.int16 or any(value.q.zero_points)):
+            raise UnsupportedError(
+                f"cannot convert tensor {value.name!r}, {value.type}: TFLite's 16-bit tensors are signed and have the "
+                "zero point 0; quantise the activations symmetrically, or convert the float model with --calibration"
+            )
+
+
+@rule(ArgReduce, DepthToSpace, SpaceToDepth, Gather, Pad)
+def int16_in_float(op: Op, edit: Editor) -> Outcome:
+    """LiteRT or TFLite Micro has no 16-bit kernel for these."""
+    if op.input.dtype != np.int16 or not is_quantized(op.input) or (isinstance(op, Pad) and op.mode == "constant"):
+        return None
+    return functions.compute_in_float(op, edit)
 
 
 @rule(Unary, Binary)
@@ -157,7 +182,7 @@ def narrow_indices(op: Gather, edit: Editor) -> Outcome:
 
 @rule(Pad, Resize)
 def lower_movement(op: Pad | Resize, edit: Editor) -> Applied | None:
-    return None if refusal(op) is None else movement.lower_movement(op, _RESIZES, edit)
+    return movement.lower_movement(op, refusal, _RESIZES, edit)
 
 
 _RULES: list[Rule[Any]] = [
@@ -165,16 +190,20 @@ _RULES: list[Rule[Any]] = [
     drop_identity,
     merge_views,
     merge_twins,
+    movement.drop_empty_parts,
     fuse_activation,
+    int16_in_float,
+    functions.spell_power,
     lower_function,
     softmax_on_last_axis,
     fix_output_scale,
     windows.densify_transposed_conv,
     windows.crop_transposed_conv,
-    windows.rescaling_average,
+    pools.average_volume,
+    pools.rescaling_average,
     share_scale,
-    windows.uneven_average,
-    windows.maximum_of_taps,
+    pools.uneven_average,
+    pools.maximum_of_taps,
     movement.blocks_first,
     lower_movement,
     plain_arg_reduce,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,8 @@ def _unary(op: ops.Unary, out: Emitter) -> None:
         case "clip" | "relu6" | "relu_0_to_1" | "relu_n1_to_1":
             low, high = _CLAMPS.get(op.function, (op.alpha, op.beta))
             clamp(out, x, low, high, y)
+        case "gelu" | "gelu_tanh" if not out.supports("Gelu", x.dtype):
+            _spell_gelu(op, out)
         case "gelu" | "gelu_tanh":
             out.add("Gelu", x, to=y, approximate="tanh" if op.function == "gelu_tanh" else None)
         case "hard_swish" if not out.supports("HardSwish", x.dtype):
@@ -52,6 +55,21 @@ def _unary(op: ops.Unary, out: Emitter) -> None:
             out.add("Mul", x, x, to=y)
         case function:
             out.add(_OP_TYPES[function], x, to=y, **unary_attributes(op))
+
+
+def _spell_gelu(op: ops.Unary, out: Emitter) -> None:
+    """In the order in which exporters write it, which runtimes fuse."""
+    x = op.input
+
+    def with_number(op_type: str, value: Value, number: float, to: Value | None = None) -> Value:
+        return out.add(op_type, value, np.array(number, x.dtype), to=to)
+
+    if op.function == "gelu":
+        gate = out.add("Erf", with_number("Div", x, math.sqrt(2)))
+    else:
+        cubic = out.add("Add", x, with_number("Mul", out.add("Mul", x, out.add("Mul", x, x)), 0.044715))
+        gate = out.add("Tanh", with_number("Mul", cubic, math.sqrt(2 / math.pi)))
+    with_number("Mul", out.add("Mul", x, with_number("Add", gate, 1)), 0.5, op.output)
 
 
 @encodes(ops.Binary)

@@ -108,9 +108,17 @@ def group_norm(
     eps: float = 1e-5,
     cudnn_enabled: bool = False,
 ) -> Value:
-    batch = shape_of(x)[0]
-    grouped = _standardise(b, b.reshape(x, (batch, num_groups, -1)), [2], eps)
+    batch, channels, *_ = shape_of(x)
+    # With the channels on axes of their own, the tensor can turn channels-last.
+    grouped = _standardise(b, b.reshape(x, (batch, num_groups, fixed(channels) // num_groups, -1)), [2, 3], eps)
     return _channel_affine(b, b.reshape(grouped, (batch, *map(fixed, shape_of(x)[1:]))), weight, bias)
+
+
+@converts("native_group_norm")
+def native_group_norm(
+    b: Builder, x: Value, weight: Value | None, bias: Value | None, N: Size, C: Size, HxW: Size, group: int, eps: float
+) -> list[Value | Unavailable]:
+    return [group_norm(b, x, group, weight, bias, eps), *_STATISTICS]
 
 
 @converts("_weight_norm")
