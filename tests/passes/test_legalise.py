@@ -78,15 +78,21 @@ def test_other_types_are_exact_in_litert(dtype):
             assert check_rules(layer, range(3), dtype, oracles.litert)
 
 
-def island(*lines, quant="q(0.017, -60)"):
+def island(*lines, quant="q(0.017, -60)", given="q(0.023, 7)"):
     steps = "\n".join(lines)
     return parse(f"""
-        x = input : i8[1,16,16,1] q(0.023, 7)
+        x = input : i8[1,16,16,1] {given}
         a = dequantize x : f32
         {steps}
         y = quantize b : i8 {quant}
         return y
     """)
+
+
+def assert_same_table(before, after):
+    every_value = [np.arange(-128, 128, dtype=np.int8).reshape(1, 16, 16, 1)]
+    old, new = (oracles.micro(to_bytes(Model(g, "tflite")))(every_value) for g in (before, after))
+    np.testing.assert_array_equal(new, old)
 
 
 SCALED_RELU6 = "k = const [3.7] : f32[1]\nm = mul a k\nb = relu6 m"
@@ -108,9 +114,22 @@ def test_an_island_becomes_integer_operators_that_agree_on_every_input(step, qua
     after, _ = rewrite(before, [islands.quantise_island])
 
     assert kinds(after) == expected
-    every_value = [np.arange(-128, 128, dtype=np.int8).reshape(1, 16, 16, 1)]
-    old, new = (oracles.micro(to_bytes(Model(g, "tflite")))(every_value) for g in (before, after))
-    np.testing.assert_array_equal(new, old)
+    assert_same_table(before, after)
+
+
+@pytest.mark.parametrize(
+    ("function", "given", "quant"),
+    [
+        ("elu", "q(0.028063145, 19)", "q(0.020553516, -54)"),
+        ("hard_swish", "q(0.05686784, 9)", "q(0.041423917, -51)"),
+    ],
+)
+def test_a_function_that_rounds_a_near_tie_otherwise_gets_a_nudged_scale(function, given, quant):
+    before = island(f"b = {function} a {'alpha=1.0' * (function == 'elu')}", quant=quant, given=given)
+    after, _ = rewrite(before, [islands.quantise_island])
+
+    assert kinds(after) == [function, "depthwise_conv"]
+    assert_same_table(before, after)
 
 
 @pytest.mark.parametrize(

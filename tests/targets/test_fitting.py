@@ -229,6 +229,22 @@ def test_growing_a_kernel_is_not_advised_for_vela():
     assert "--prefer memory" not in str(snugnet.optimize(model, target=U55).report)
 
 
+def test_a_gain_within_the_estimates_error_is_not_taken():
+    model = model_of("""
+        x = input : i8[1,12,12,4] q(0.5, -3)
+        u = const random(seed=1) : i8[24,1,1,4] q(0.01, 0)
+        w = const random(seed=2) : i8[12,3,3,8] q(0.01, 0)
+        v = const random(seed=3) : i8[16,1,1,12] q(0.01, 0)
+        a = conv x u : q(1.0, 2)
+        b = conv a w groups=3 padding=same_upper activation=relu : q(8.0, -128)
+        y = conv b v : q(8.0, 2)
+        return y
+    """)
+
+    # As one dense convolution it is estimated 4% faster, and Vela finds it 6% slower.
+    assert not snugnet.optimize(model, target=U55).report.rewrites
+
+
 def test_prefer_memory_never_needs_more_sram():
     model = model_of(PADDED_CONV)
     fast, lean = (snugnet.optimize(model, target=U55, prefer=prefer).report.npu.after for prefer in ("speed", "memory"))

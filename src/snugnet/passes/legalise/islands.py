@@ -21,6 +21,7 @@ _LONGEST_ISLAND = 16
 _COPIES = (ops.View, ops.Transpose, ops.Slice, ops.Tile, ops.Pad, ops.DepthToSpace, ops.SpaceToDepth)
 _PORTABLE = ("abs", "elu", "hard_swish", "leaky_relu", "relu", "sigmoid", "tanh")
 """The functions whose int8 kernels TFLite Micro and LiteRT both have, and agree on."""
+_NUDGES = [1 + sign * size for size in np.geomspace(1e-7, 2e-3, 60) for sign in (1, -1)]
 _Mapping = Callable[[Editor, Value], Value]
 
 
@@ -49,6 +50,7 @@ def quantise_island(op: ops.Quantize, edit: Editor) -> Outcome:
         _single_operator(source, op.output, steps, stored, table)
         or _lines(source, op.output, stored, reals, table)
         or _clamped_line(source, op.output, stored, reals, table)
+        or _nudged_function(source, op.output, steps, stored, table)
     )
     if mapping is None:
         return Declined("no 8-bit operator gives the float operators' result on all 256 inputs")
@@ -124,11 +126,15 @@ def _single_operator(source: Value, result: Value, steps: list[Op], stored: Arra
     if source.quant == result.quant and np.array_equal(stored, table):
         return lambda edit, value: value
     functions = [step for step in steps if isinstance(step, ops.Unary) and step.function in _PORTABLE]
-    for template in (ops.Quantize([source]), *(functions if source.dtype == np.int8 else ())):
-        trial = template.clone([source], outputs=[Value(result.name, replace(source.type, quant=result.quant))])
-        if reference.refusal(trial) is None and np.array_equal(reference.evaluate_op(trial, [stored])[0], table):
-            return lambda edit, value: edit.emit(trial.clone([value]), f"{result.name}/part", quant=result.quant)
-    return None
+    templates = (ops.Quantize([source]), *(functions if source.dtype == np.int8 else ()))
+    return next(filter(None, (_exact_operator(each, source, result, stored, table) for each in templates)), None)
+
+
+def _exact_operator(template: Op, source: Value, result: Value, stored: Array, table: Array) -> _Mapping | None:
+    trial = template.clone([source], outputs=[Value(result.name, replace(source.type, quant=result.quant))])
+    if reference.refusal(trial) or not np.array_equal(reference.evaluate_op(trial, [stored])[0], table):
+        return None
+    return lambda edit, value: edit.emit(trial.clone([value]), f"{result.name}/part", quant=result.quant)
 
 
 @dataclass(frozen=True)
@@ -185,6 +191,21 @@ def _clamped_line(source: Value, result: Value, stored: Array, reals: Array, tab
 def _bounded(edit: Editor, value: Value, function: Literal["maximum", "minimum"], bound: int) -> Value:
     limit = edit.constant(f"{value.name}/{function}", np.full((1,) * len(value.sizes), bound, value.dtype), value.quant)
     return edit.emit(ops.Binary([value, limit], function=function), value.name)
+
+
+def _nudged_function(source: Value, result: Value, steps: list[Op], stored: Array, table: Array) -> _Mapping | None:
+    """An int8 kernel may round a near tie the other way. With a slightly different output scale it may not, and a
+    convolution that changes no stored value then restores the scale.
+    """
+    functions = [step for step in steps if step.kind in ("elu", "hard_swish")]
+    if len(functions) != 1 or source.dtype != np.int8:
+        return None
+    for nudge in _NUDGES:
+        near = Value(result.name, replace(result.type, quant=Quant.of(result.q.scale * nudge, result.q.zero_point)))
+        if function := _exact_operator(functions[0], source, near, stored, table):
+            relabel = _Line(1, 0, float(np.float32(result.q.scale / near.q.scale)))
+            return lambda edit, value: _emit_lines(edit, function(edit, value), [relabel], True, result.q)
+    return None
 
 
 def _emit_lines(edit: Editor, value: Value, lines: list[_Line], is_maximum: bool, quant: Quant) -> Value:

@@ -10,7 +10,7 @@ import numpy as np
 
 from snugnet.ir import Op, Value, ops
 from snugnet.passes.legalise.emit import is_fixed, simplest_transposition
-from snugnet.passes.legalise.strides import course_of
+from snugnet.passes.pads.geometry import sweeps
 from snugnet.targets.cost.hardware import Box
 from snugnet.targets.cost.storage import Storage, batch_of, box_of
 from snugnet.targets.cost.timing import Access, Step, Unit
@@ -126,8 +126,9 @@ def _taps_on_input(op: ops.Conv | ops.Pool) -> int:
     """The kernel's taps, less those that only ever meet padding."""
     if not is_fixed(op):
         return math.prod(op.kernel)
-    taps = 1
-    for sweep, count in course_of(op):
+    pad, taps = absorbed_pad(op), 1
+    shape, pads = (pad.input.shape, op.split(pad.widths)[1]) if pad else (op.input.shape, op.pads_for(op.input.shape))
+    for sweep, count in zip(sweeps(op, shape, pads or ()), op.split(op.output.sizes)[1], strict=True):
         firsts = np.arange(sweep.taps) * sweep.dilation - sweep.before
         taps *= np.count_nonzero((firsts < sweep.size) & (firsts + (count - 1) * sweep.stride >= 0))
     return int(taps)
