@@ -186,6 +186,12 @@ def test_a_scripted_file_has_no_shapes_and_takes_any_size():
     assert_takes(model, module, (1, 3, 8, 8), (2, 3, 12, 20))
 
 
+def test_a_trace_makes_a_grid_from_its_input_size():
+    module, x = Calling(lambda x: x + torch.arange(x.shape[3])), randn(1, 3, 4, 5)
+
+    assert_takes(snugnet.load(traced_file(module, x)), module, x.shape)
+
+
 def test_a_group_norm_imports_decomposed_and_converts_without_transposes():
     module, x = trained(nn.Sequential(nn.Conv2d(3, 6, 1), nn.GroupNorm(2, 6), nn.Conv2d(6, 2, 1))), randn(1, 3, 4, 5)
     model = snugnet.from_torch(torch.export.export(module, (x,)).run_decompositions())

@@ -40,6 +40,10 @@ class Arithmetic(nn.Module):
         return self.function(self.steps, x)
 
 
+def shift_and_halve(x):
+    return torch.ops.quantized.mul(0.5, torch.ops.quantized.add(x, 3)) if x.is_quantized else x
+
+
 def fused(*layers):
     return eager.fuse_modules(trained(nn.Sequential(*layers)), [[str(n) for n in range(len(layers))]])
 
@@ -68,6 +72,7 @@ LAYERS = {
     "mul": (IMAGE, lambda: Arithmetic(lambda steps, x: steps.mul(x, x.mean((2, 3), True)))),
     "cat": (IMAGE, lambda: Arithmetic(lambda steps, x: steps.cat([x, x.sigmoid()], 1))),
     "scalars": (IMAGE, lambda: Arithmetic(lambda steps, x: steps.mul_scalar(steps.add_scalar(x, 0.5), -0.25))),
+    "scalars as FX writes them": (IMAGE, lambda: Calling(shift_and_halve)),
     "large scalar": (IMAGE, lambda: Arithmetic(lambda steps, x: steps.add_scalar(x, -9.0))),
 }  # fmt: skip
 
@@ -95,6 +100,12 @@ def test_an_explicit_pad_fills_with_the_stored_value():
     module = quantised(Calling(lambda x: F.pad(F.pad(x, (1, 2)), (0, 0, 1, 1), value=0.5)), x)
 
     assert steps_apart(snugnet.from_torch(module, x), module, x) == 0
+
+
+def test_a_1d_convolution_that_reflects():
+    module = quantised(nn.Conv1d(4, 6, 5, padding=2, padding_mode="reflect"), x := randn(2, 4, 11))
+
+    assert steps_apart(snugnet.load(traced_file(module, x)), module, x) < 1.01
 
 
 def frozen_file(module, x):

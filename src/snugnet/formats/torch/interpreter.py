@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -20,7 +20,7 @@ from snugnet.formats.torch.recorder import Recorder, Tensor, source_line
 from snugnet.formats.torch.sources import Sources
 from snugnet.ir import TensorType, limits
 
-_NUMBERS = {"int": int, "float": float, "bool": bool}
+_NUMBERS: dict[str, Callable[[Any], Any]] = {"int": int, "float": float, "bool": bool, "number": lambda value: value}
 _LITERALS = {"inf": math.inf, "nan": math.nan}
 
 

@@ -133,7 +133,8 @@ class Packed:
     def along_one_axis(self, b: Builder) -> Packed:
         """PyTorch packs a 1-D convolution as a 2-D one of height 1."""
         if len(self.weight.sizes) == 3:
-            return self
+            # A layer that pads in another mode passes two zeros here.
+            return replace(self, padding=spread(self.padding, 1)[-1])
         weight = b.graph.constant(self.weight.name, self.weight.array[:, :, 0], self.weight.quant)
         stride, padding, dilation = (spread(sizes, 2)[1] for sizes in (self.stride, self.padding, self.dilation))
         extra = None if self.output_padding is None else spread(self.output_padding, 2)[1]
@@ -176,9 +177,22 @@ def linear(activation: Activation, b: Builder, x: Value, packed: Packed, scale: 
 
 
 def binary(
-    function: BinaryFunction, activation: Activation, b: Builder, x: Value, other: Value, scale: float, zero_point: int
+    function: BinaryFunction,
+    activation: Activation,
+    b: Builder,
+    x: Operand,
+    other: Operand,
+    scale: float | None = None,
+    zero_point: int | None = None,
 ) -> Value:
-    return b.emit(ops.Binary([x, other], function=function, activation=activation), quant=_quant(scale, zero_point))
+    """Without a scale, one operand is a number."""
+    tensor, rest = (x, other) if isinstance(x, Value) and x.quant is not None else (other, x)
+    if not isinstance(tensor, Value) or not (scale is None or isinstance(rest, Value)):
+        raise UnsupportedError("snugnet lacks this form of the operator")
+    if scale is None:
+        return (add_scalar if function == "add" else mul_scalar)(activation, b, tensor, rest)
+    assert isinstance(rest, Value)
+    return b.emit(ops.Binary([tensor, rest], function=function, activation=activation), quant=_quant(scale, zero_point))
 
 
 def _activate(b: Builder, x: Value, activation: Activation) -> Value:
