@@ -14,6 +14,7 @@ from support.native import assert_same, model_of, seeds
 from support.random_graphs import random_model
 from support.shared import model_path
 from support.single_ops import GENERATORS, make, random_inputs
+from support.tangles import tangle
 
 import snugnet
 from snugnet.ir.ops import Rounding
@@ -100,6 +101,36 @@ def test_kernels_match_the_reference(cpu, tmp_path):
         check(cases[first : first + 60], tmp_path)
 
     check_symbols(tmp_path)
+
+
+@pytest.mark.parametrize("cpu", ["cortex-a76", "cortex-m55", "cortex-m4"])
+def test_mixed_types_fused_tails_and_spaced_pixels(cpu, tmp_path):
+    bare.require_for(cpu)
+    cases = []
+    edits = variants.mix_types, variants.add_tail, variants.space_out
+    for seed, family, edit in product(seeds(1), ("any_conv", "pointwise", "any_depthwise"), edits):
+        name = f"{family}_{edit.__name__}_{seed}"
+        rng = np.random.default_rng(seed := zlib.crc32(f"{cpu} {name}".encode()))
+        graph, _ = make(f"{family}_{rng.choice(['int8', 'uint8'])}", seed)
+        edit(graph, rng)
+        inputs = random_inputs(graph, rng)
+        cases.append(bare.Case(snugnet.export(model_of(graph), cpu=cpu, name=name), inputs, evaluate(graph, inputs)))
+
+    check(cases, tmp_path)
+
+
+@pytest.mark.parametrize("cpu", ["host", "cortex-m55"])
+def test_tangled_graphs_survive_overlapping_and_reordering(cpu, tmp_path):
+    bare.require_for(cpu)
+    cases = []
+    for seed in seeds(9):
+        model = model_of(tangle(seed))
+        if not fallbacks(model):
+            inputs = random_inputs(model.graph, np.random.default_rng(seed))
+            exported = snugnet.export(model, cpu=cpu, name=f"tangle{seed}")
+            cases.append(bare.Case(exported, inputs, evaluate(model.graph, inputs)))
+
+    check(cases, tmp_path)
 
 
 @pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m55+nofp", "cortex-m4"])
