@@ -46,12 +46,12 @@ def first_layer(image: tuple[int, int, int], filters: int, kernel: tuple[int, in
 
 
 def models(paths: list[Path]) -> Iterator[tuple[str, bytes]]:
-    """Files whose convolutions and fully connected layers are in float are left out."""
+    """Files with no quantised tensor, or with a convolution or a fully connected layer in float, are left out."""
     if not paths:
         yield from ((name, first_layer(*layer)) for name, layer in FIRST_LAYERS.items())
     for path in (file for each in paths for file in (sorted(each.glob("*.tflite")) if each.is_dir() else [each])):
-        layers = [op for op in snugnet.load(path).graph if op.macs()]
-        if layers and all(op.output.quant for op in layers):
+        graph = snugnet.load(path).graph
+        if all(op.output.quant for op in graph if op.macs()) and any(value.quant for value in graph.values()):
             yield path.stem, path.read_bytes()
 
 
