@@ -319,3 +319,16 @@ def test_rounding_errors_cancel_on_smooth_images(options):
         return evaluate_op(layer, [unseen, (rounded - steps).astype(np.float32), np.zeros(6, np.float32)])[0].std()
 
     assert error(covariance.round(steps, 127)) < 0.6 * error(np.rint(steps))
+
+
+@pytest.mark.parametrize("tail", ["y = mean centred axes=(1,2,3) keep_dims=true", "y = sub a nearly"])
+def test_a_result_that_is_all_but_zero_gets_a_scale_that_runtimes_can_reach(tail):
+    model = network(f"""{STEM}
+        level = mean a axes=(1,2,3) keep_dims=true
+        centred = sub a level
+        factor = const 1.0000002 : f32[]
+        nearly = mul a factor
+        {tail}""")
+    run = oracles.isolated(oracles.micro, to_bytes(quantised(model).model))
+
+    assert np.abs(run([data(1)])[0]).max() < 0.05

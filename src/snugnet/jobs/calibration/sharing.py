@@ -28,6 +28,8 @@ _SATURATION: dict[str, Bounds] = {
     "sigmoid": (-7, 7), "tanh": (-4, 4), "hard_swish": (-3, math.inf), "silu": (-10, math.inf), "gelu": (-4, math.inf),
     "gelu_tanh": (-4, math.inf), "elu": (-7, math.inf),
 }  # fmt: skip
+_FINE_STEP = 2**-8
+"""A result on such steps spans less than one step of its input, so it is all rounding noise."""
 _COARSEST_SHARING = 2
 """How many times coarser a tensor may become to join a concatenation. Otherwise it is requantised on the way in."""
 
@@ -84,11 +86,19 @@ def choose_parameters(graph: Graph, int8: set[Op], statistics: Statistics, choos
 
     chosen = {group: group.fixed or int8_parameters(chooser.choose(group.demands)) for group in set(groups.values())}
     for op in graph:
-        if op in int8 and isinstance(op, Layer) and (group := groups[op.output]).fixed is None:
-            # A step finer than the accumulator's adds nothing, and runtimes refuse the large multiplier.
-            finest = chosen[groups[op.input]].scale * float(np.abs(op.weights.array).max()) / WEIGHT_LIMIT
+        if op in int8 and (group := groups[op.output]).fixed is None:
+            # A step finer than the accumulator's adds nothing, and its large multiplier is refused or overflows.
+            scales = [chosen[groups[value]].scale for value in op.inputs if value in groups]
+            finest = max(scales, default=0) * _accumulator_step(op)
             chosen[group] = Quant.of(max(chosen[group].scale, finest), chosen[group].zero_point)
     return {value: chosen[group] for value, group in groups.items()}
+
+
+def _accumulator_step(op: Op) -> float:
+    """The finest useful step of the sum that `op` rescales, in steps of its coarsest input. 0 if it has no sum."""
+    if isinstance(op, Layer):
+        return float(np.abs(op.weights.array).max()) / WEIGHT_LIMIT
+    return _FINE_STEP if op.kind in ("add", "sub", "mean", "reduce_sum") else 0
 
 
 def _groups(graph: Graph, int8: set[Op]) -> dict[Value, _Group]:
