@@ -19,6 +19,7 @@ from snugnet.formats import to_bytes
 from snugnet.ir import Model
 from snugnet.ir.text import parse
 from snugnet.targets.vela.compiler import Compiled, compile_in_vela
+from snugnet.targets.vela.patterns import COMPILED
 
 TARGETS = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-256")
 FIRST_LAYERS = {
@@ -46,12 +47,13 @@ def first_layer(image: tuple[int, int, int], filters: int, kernel: tuple[int, in
 
 
 def models(paths: list[Path]) -> Iterator[tuple[str, bytes]]:
-    """Files with no quantised tensor, or with a convolution or a fully connected layer in float, are left out."""
+    """Float models are left out, and so are those that Vela has already compiled."""
     if not paths:
         yield from ((name, first_layer(*layer)) for name, layer in FIRST_LAYERS.items())
     for path in (file for each in paths for file in (sorted(each.glob("*.tflite")) if each.is_dir() else [each])):
         graph = snugnet.load(path).graph
-        if all(op.output.quant for op in graph if op.macs()) and any(value.quant for value in graph.values()):
+        is_quantised = all(op.output.quant for op in graph if op.macs()) and any(v.quant for v in graph.values())
+        if is_quantised and all(op.kind != COMPILED for op in graph):
             yield path.stem, path.read_bytes()
 
 

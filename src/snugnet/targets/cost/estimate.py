@@ -9,7 +9,7 @@ from snugnet.ir import Graph, Op, ops
 from snugnet.ir.memory import activation_bytes, peak_bytes
 from snugnet.targets.cost.hardware import ACCELERATORS, Accelerator
 from snugnet.targets.cost.lowering import steps_of
-from snugnet.targets.cost.storage import Storage
+from snugnet.targets.cost.storage import Storage, box_of
 from snugnet.targets.cost.timing import BRICK, round_up, time_step
 from snugnet.targets.placement import Placement
 from snugnet.targets.target import Target
@@ -42,7 +42,16 @@ class Estimate:
         """How much of a gain over `before`, the same graph without a rewrite, could be an error of the estimates."""
         saved = sum(cycles * (_ROUGH if op in before.rough else _CLOSE) for op, cycles in before._apart(self).items())
         added = sum(cycles for op, cycles in self._apart(before).items() if op in self.rough)
-        return saved + added + self.uncertain_cycles
+        cropped = max(self._cycles_on_crops() - before._cycles_on_crops(), 0)
+        return saved + added + _ROUGH * cropped + self.uncertain_cycles
+
+    def _cycles_on_crops(self) -> float:
+        """A window that reads a slice of few channels in place can take half as long again as is estimated."""
+        return sum(
+            cycles
+            for op, cycles in self.cycles.items()
+            if isinstance(op, ops.Windowed) and isinstance(op.input.producer, ops.Slice) and box_of(op.input)[2] < BRICK
+        )
 
     def _apart(self, other: Estimate) -> dict[Op, float]:
         """The operators that take a clearly different time in `other`, or are not there."""

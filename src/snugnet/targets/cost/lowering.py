@@ -124,14 +124,15 @@ def _window_steps(op: ops.Conv | ops.Pool, storage: Storage) -> Iterator[Step]:
 
 def _taps_on_input(op: ops.Conv | ops.Pool) -> int:
     """The kernel's taps, less those that only ever meet padding."""
-    if not is_fixed(op):
-        return math.prod(op.kernel)
     pad, taps = absorbed_pad(op), 1
+    if not is_fixed(op) or (pad and not is_fixed(pad)):
+        return math.prod(op.kernel)
     shape, pads = (pad.input.shape, op.split(pad.widths)[1]) if pad else (op.input.shape, op.pads_for(op.input.shape))
     for sweep, count in zip(sweeps(op, shape, pads or ()), op.split(op.output.sizes)[1], strict=True):
+        assert isinstance(sweep.size, int)
         firsts = np.arange(sweep.taps) * sweep.dilation - sweep.before
-        taps *= np.count_nonzero((firsts < sweep.size) & (firsts + (count - 1) * sweep.stride >= 0))
-    return int(taps)
+        taps *= int(np.count_nonzero((firsts < sweep.size) & (firsts + (count - 1) * sweep.stride >= 0)))
+    return taps
 
 
 def _with_small_stride(step: Step, unrolls: bool, taps: int) -> Step:
