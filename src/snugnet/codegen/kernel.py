@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from snugnet.codegen.isa import Isa
 from snugnet.codegen.language import F32, I32, POINTER, Expr, Function, Index, Type
+from snugnet.record import Record
 
 Numbers = dict[str, int]
 Body = Callable[[Expr, int], None]
@@ -118,8 +118,7 @@ def _narrowing(lanes: int) -> list[int]:
     return [lanes, lanes // 4, 1] if lanes >= 32 else [lanes, 1] if lanes > 1 else [1]
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(Record):
     """All that a kernel's code depends on. Whatever changes with the image's size is an argument instead."""
 
     def emit(self, k: Frame) -> None:

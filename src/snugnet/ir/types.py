@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -82,7 +83,7 @@ class TensorType:
     def rank(self) -> int | None:
         return None if self.shape is None else len(self.shape)
 
-    @property
+    @cached_property
     def is_static(self) -> bool:
         """Whether `shape` is all numbers."""
         return self.shape is not None and all(isinstance(size, int) for size in self.shape)
@@ -117,6 +118,7 @@ def shape_text(shape: Shape | None) -> str:
     return "[...]" if shape is None else f"[{','.join('?' if size is None else str(size) for size in shape)}]"
 
 
+@cache
 def value_range(dtype: DType) -> tuple[float, float]:
     """The least and the greatest value of a type. They are ints for an integer type."""
     if dtype.kind in "iu":

@@ -12,18 +12,17 @@ from numpy.typing import ArrayLike, DTypeLike
 from snugnet.ir import Graph, Op, Quant, Value
 from snugnet.ir.inference import refine_outputs
 from snugnet.ir.ops import Identity, Opaque
+from snugnet.record import Record
 
 O = TypeVar("O", bound=Op)  # noqa: E741
 _EDITS_PER_OPERATOR = 1000
 
 
-@dataclass(frozen=True)
-class Applied:
+class Applied(Record):
     note: str = ""
 
 
-@dataclass(frozen=True)
-class Declined:
+class Declined(Record):
     """`about` is the operator that stays because of this, where that is not the one the rule was tried on."""
 
     reason: str
@@ -34,8 +33,7 @@ Outcome = Applied | Declined | None
 """None means that there was nothing for the rule to consider."""
 
 
-@dataclass(frozen=True)
-class Rule(Generic[O]):
+class Rule(Record, Generic[O]):
     name: str
     kinds: tuple[type[Op], ...]
     apply: Callable[[O, Editor], Outcome]
@@ -46,8 +44,7 @@ def rule(*kinds: type[Op]) -> Callable[[Callable[[O, Editor], Outcome]], Rule[O]
     return lambda function: Rule(function.__name__, kinds, function)
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(Record):
     rule: str
     operator: str
     text: str

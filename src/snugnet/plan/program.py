@@ -12,9 +12,7 @@ from snugnet.plan.layers import reductions
 from snugnet.plan.layers.dense import lower_dense, lower_transposed
 from snugnet.plan.layers.depthwise import lower_depthwise, lower_expanded
 from snugnet.plan.layers.elementwise import lower_elementwise
-from snugnet.plan.layers.gather import lower_gather
 from snugnet.plan.layers.movement import lower_copy, lower_movement
-from snugnet.plan.layers.resize import lower_resize
 from snugnet.plan.layers.weighted import has_kernel, is_depthwise
 from snugnet.plan.shapes import ShapeRules
 from snugnet.plan.steps import Binder, Layer, NeedsFixedShapes
@@ -73,6 +71,7 @@ def _layers(grouped: list[Chain], builder: Builder) -> list[Layer]:
 
 
 def _lower(chain: Chain, builder: Builder) -> Binder | None:
+    """The rarer layers are imported late, so that a session opens sooner."""
     op = chain.head
     if has_kernel(op):
         if isinstance(op, ops.ConvTranspose):
@@ -94,7 +93,11 @@ def _lower(chain: Chain, builder: Builder) -> Binder | None:
         case ops.Softmax():
             return reductions.lower_softmax(op, builder)
         case ops.Resize():
+            from snugnet.plan.layers.resize import lower_resize
+
             return lower_resize(op, builder)
         case ops.Gather() | ops.GatherNd():
+            from snugnet.plan.layers.gather import lower_gather
+
             return lower_gather(op, builder)
     return lower_movement(op, builder)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from snugnet.codegen.isa.base import Dot, Isa, Machine
 from snugnet.codegen.language import I8, I16, I32, U8, Expr, Type, concat
@@ -15,7 +15,6 @@ def _neon(name: str, result: Type, *arguments: Expr) -> Expr:
     return arguments[0].function.call(f"llvm.aarch64.neon.{name}.{result.suffix}", result, *arguments)
 
 
-@dataclass(frozen=True)
 class Neon(Isa):
     def tile(self, dot: Dot, vectors: int) -> int:
         """Each pixel keeps a vector of activations beside its totals."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import NamedTuple
 
 from snugnet.codegen.language import F32, I8, I16, I32, I64, U8, Expr, Index, Type, Variable, concat
+from snugnet.record import Record
 
 _ROUNDING_MAGIC = 1.5 * 2**23
 
@@ -32,8 +33,7 @@ class Machine(NamedTuple):
 _THIS_PROCESS = Machine()
 
 
-@dataclass(frozen=True)
-class Isa:
+class Isa(Record):
     name: str = "generic"
     machine: Machine = _THIS_PROCESS
     word: Type = I64

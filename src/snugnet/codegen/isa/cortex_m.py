@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import compress
 
 from snugnet.codegen.isa.base import Dot, Isa
 from snugnet.codegen.language import F32, I8, I16, I32, U8, U32, U64, Expr, Index, Type, Variable, concat
 
 
-@dataclass(frozen=True)
 class Scalar(Isa):
     name: str = "scalar"
     word: Type = I32
@@ -65,7 +63,6 @@ def _root_by_bits(value: Expr) -> Expr:
     return ((value > 0) & (value < math.inf)).select(result, (value < 0).select(value.like(math.nan), value))
 
 
-@dataclass(frozen=True)
 class Dsp(Scalar):
     """`smlad` adds two products of 16-bit halves, and `sxtb16` makes such halves from every other byte of a word."""
 
@@ -125,7 +122,6 @@ def _mve(name: str, result: Type, *arguments: Expr | int) -> Expr:
     return function.call(f"llvm.arm.mve.{name}", result, *operands)
 
 
-@dataclass(frozen=True)
 class Helium(Scalar):
     """`vmlava` adds the products of two whole vectors to a scalar register, so a tile is one pixel by four filters.
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from snugnet.codegen.isa.base import Dot, Isa, Machine
 from snugnet.codegen.language import BOOL, I8, I16, I32, I64, U8, U64, Expr, Index, Type, concat
 
 
-@dataclass(frozen=True)
 class X86(Isa):
     def _has(self, feature: str) -> bool:
         return f"+{feature}" in self.machine.features.split(",")

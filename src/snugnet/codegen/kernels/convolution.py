@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from snugnet.codegen.isa import Isa
@@ -38,7 +37,6 @@ def window_runs(window: Window, groups: int, depth: int) -> tuple[tuple[int, ...
     return window.kernel, depth
 
 
-@dataclass(frozen=True)
 class Convolution(Kernel):
     """Pointer: `input`. Number: `padding`, the staged value of real zero.
 

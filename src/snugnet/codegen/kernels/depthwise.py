@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
@@ -30,7 +29,6 @@ _VECTORS = 4
 UNROLLED_TAPS = 49
 
 
-@dataclass(frozen=True)
 class Depthwise(Kernel):
     """Pointers: `input`, `weights`, `output`. Number: `padding`, the staged value of real zero."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from snugnet.codegen.kernel import Frame, Kernel, Launch, ceil_div
@@ -44,7 +43,6 @@ class Walk(NamedTuple):
         return cls([size for size, _ in axes], [each for _, each in axes], run, tuple(step == 0 for step in steps[:-1]))
 
 
-@dataclass(frozen=True)
 class Elementwise(Kernel):
     """Pointers: the operands by name, and `output`. The run's length is a number unless `run` has it."""
 

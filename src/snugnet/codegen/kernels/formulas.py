@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from snugnet.codegen.kernel import Frame
@@ -11,13 +10,13 @@ from snugnet.codegen.kernels.epilogue import Output, Sum, centred
 from snugnet.codegen.kernels.scaling import Scaling, nearest
 from snugnet.codegen.kernels.staging import restored
 from snugnet.codegen.language import F32, I32, U8, U16, Expr, Type, concat
+from snugnet.record import Record
 
 Parts = Sequence[Sequence[Expr]]
 """Up to `Formula.parts` consecutive vectors, each with one entry for every operand."""
 
 
-@dataclass(frozen=True)
-class Formula:
+class Formula(Record):
     parts: ClassVar[int] = 1
 
     @property
@@ -35,7 +34,6 @@ class Formula:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
 class Plain(Formula):
     """A formula that works on stored values."""
 
@@ -66,7 +64,6 @@ class Lookup(Plain):
         )
 
 
-@dataclass(frozen=True)
 class Dequantize(Plain):
     """Numbers: `first_zero_point`, `scale`."""
 
@@ -74,7 +71,6 @@ class Dequantize(Plain):
         return centred(k, operands[0], "first").to(F32) * k.real("scale")
 
 
-@dataclass(frozen=True)
 class Cast(Plain):
     """`original` is the operand's type in the model. Floats are cut towards zero, and must fit."""
 
@@ -84,7 +80,6 @@ class Cast(Plain):
         return restored(operands[0], self.original).to(self.type)
 
 
-@dataclass(frozen=True)
 class Arithmetic(Plain):
     """Functions whose result is the same on every machine. With `clamp`, numbers `low` and `high` bound it."""
 
@@ -115,7 +110,6 @@ def _floor_divide(first: Expr, second: Expr) -> Expr:
     return (quotient * second > first).select(quotient - 1, quotient)
 
 
-@dataclass(frozen=True)
 class Quantized(Formula):
     """A formula that computes an output's steps. With `lookup`, the pointer `table` has the last word."""
 
@@ -136,7 +130,6 @@ class Quantized(Formula):
         return k.isa.lookup(k.pointer("table"), stored) if self.lookup else stored
 
 
-@dataclass(frozen=True)
 class Quantize(Quantized):
     """Number: `scale`. Ties go to even, or with `ties_away` away from zero."""
 
@@ -152,7 +145,6 @@ class Quantize(Quantized):
         return whole + (fraction + fraction).to(I32)
 
 
-@dataclass(frozen=True)
 class Add(Quantized):
     sum: Sum
 
@@ -160,7 +152,6 @@ class Add(Quantized):
         return self.sum.steps(k, centred(k, operands[0], "first"), centred(k, operands[1], "second"))
 
 
-@dataclass(frozen=True)
 class Multiply(Quantized):
     """Numbers under `product`. With a `positive` scaling this is PReLU, which only rescales what is not negative."""
 
@@ -175,7 +166,6 @@ class Multiply(Quantized):
         return (first < 0).select(product, self.positive.apply_numbers(k, first, "positive"))
 
 
-@dataclass(frozen=True)
 class ThroughFloat(Quantized):
     """Dequantise, compute, quantise with ties to even. Numbers: each operand's scale, and `scale`."""
 
@@ -198,7 +188,6 @@ class ThroughFloat(Quantized):
         return nearest(k, real / k.real("scale"), careful=True)
 
 
-@dataclass(frozen=True)
 class SquaredDifference(Quantized):
     """TFLite's form. The `scalings` are of each operand and of the result."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from snugnet.codegen.kernel import Frame, Kernel
 from snugnet.codegen.kernels.staging import restored
 from snugnet.codegen.language import BOOL, I32, I64, Expr, Index, Type
@@ -17,7 +15,6 @@ def _copy(k: Frame, target: Expr, source: Expr, types: tuple[Type, Type], count:
     k.cover(count, k.vector_lanes(types[0]), move)
 
 
-@dataclass(frozen=True)
 class PickChannels(Kernel):
     """Pointers: `input0` and so on, `output`. A work item is a pixel, whose channels are shuffled in registers."""
 
@@ -54,7 +51,6 @@ class PickChannels(Kernel):
         return result
 
 
-@dataclass(frozen=True)
 class Take(Kernel):
     """output[n, y, x] = the run at input + n · `image_bytes` + rows[y] + columns[x], with tables of byte offsets.
 
@@ -75,7 +71,6 @@ class Take(Kernel):
                 _copy(k, target, source + (k.pointer("columns") + x * 4).load(I32), (self.source, self.target), run)
 
 
-@dataclass(frozen=True)
 class Gather(Kernel):
     """output[b, n, i] = the run of input[b, n] that indices[b, i] addresses along `depth` axes.
 

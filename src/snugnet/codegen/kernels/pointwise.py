@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 from snugnet.codegen.isa import Isa
@@ -13,7 +12,6 @@ from snugnet.codegen.kernels.tiles import Strip, Tiles, sum_rows
 from snugnet.codegen.language import Expr
 
 
-@dataclass(frozen=True)
 class Pointwise(Kernel):
     """Pointer: `input`, which is read in place unless its type or its length needs a stage."""
 

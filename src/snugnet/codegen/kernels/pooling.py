@@ -6,7 +6,6 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from snugnet.codegen.kernel import Frame, Kernel, Launch
@@ -46,7 +45,6 @@ class _Reach(NamedTuple):
     counted: Expr
 
 
-@dataclass(frozen=True)
 class Pool(Kernel):
     """Pointers: `input`, `output`. It takes the maximum unless it has an `average`."""
 

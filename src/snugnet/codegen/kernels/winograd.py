@@ -7,7 +7,6 @@ at 32 bits, and the result is right as long as four times the true sum fits them
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -43,7 +42,6 @@ def _transform_totals(cells: Sequence[Expr]) -> list[Expr]:
     return [cells[0] + cells[1] + cells[2], cells[1] - cells[2] - cells[3]]
 
 
-@dataclass(frozen=True)
 class Winograd(Convolution):
     """A convolution with `WINDOW` over patches of 2×2 outputs, whose product has one run for each of 16 positions.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,12 @@ from snugnet.formats.tflite.vocabulary import BINARY, DETECTION, MIRROR_MODES, R
 from snugnet.ir import Op, Value, ops
 from snugnet.ir.ops.movement import Range
 from snugnet.ir.ops.window import same_pads
+from snugnet.record import Record
 
 Decode = Callable[[Node], Op]
 
 
-@dataclass(frozen=True)
-class Decoder:
+class Decoder(Record):
     """It takes from `least` to `most` inputs, of which those at `needs` become attributes."""
 
     decode: Decode

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NoReturn
 
 from snugnet.errors import ModelError, UnsupportedError
@@ -11,10 +10,10 @@ from snugnet.formats.tflite.tables import Table
 from snugnet.formats.tflite.vocabulary import ACTIVATIONS, SAME, VALID
 from snugnet.ir import Pads, Shape, TensorType, Value, limits
 from snugnet.ir.ops import Activation
+from snugnet.record import Record
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(Record):
     """Its methods raise ModelError where the file is wrong, and UnsupportedError where the IR cannot follow it."""
 
     name: str

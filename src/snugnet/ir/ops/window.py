@@ -38,11 +38,16 @@ class WeightLayout(StrEnum):
 
     def order(self, rank: int) -> tuple[int, ...]:
         """The transposition that turns a tensor of this layout into OKI."""
-        if self is WeightLayout.KIO:
-            return (rank - 1, *range(rank - 1))
-        first, last = tuple(range(1, rank - 1)), tuple(range(2, rank))
-        orders = {"OKI": (0, *first, rank - 1), "IKO": (rank - 1, *first, 0), "OIK": (0, *last, 1)}
-        return orders.get(self.value, (1, *last, 0))
+        match self:
+            case WeightLayout.OKI:
+                return tuple(range(rank))
+            case WeightLayout.IKO:
+                return (rank - 1, *range(1, rank - 1), 0)
+            case WeightLayout.KIO:
+                return (rank - 1, *range(rank - 1))
+            case WeightLayout.OIK:
+                return (0, *range(2, rank), 1)
+        return (1, *range(2, rank), 0)
 
 
 def same_pads(size: int, span: int, stride: int, mode: Same = Same.UPPER) -> tuple[int, int]:
@@ -156,7 +161,7 @@ class Convolution(Windowed):
         sizes = self.weights.sizes
         if len(sizes) != len(self.strides) + 2 or self.groups < 1:
             self.fail(f"weights {list(sizes)} in {self.groups} groups do not suit {len(self.strides)} spatial axes")
-        shape = tuple(sizes[axis] for axis in self.weight_layout.order(len(sizes)))
+        shape = tuple([sizes[axis] for axis in self.weight_layout.order(len(sizes))])
         if self.weight_layout is WeightLayout.IOK:
             return (shape[0] * self.groups, *shape[1:-1], shape[-1] // self.groups)
         return shape

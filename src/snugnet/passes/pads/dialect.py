@@ -9,12 +9,12 @@ from snugnet.ir import Format, Op, Pads
 from snugnet.ir.ops import Conv, MaxPool, Pool, Same, Windowed
 from snugnet.passes.pads.border import NO_CELLS, Obstacle
 from snugnet.passes.pads.geometry import Sweep
+from snugnet.record import Record
 
 Preference = Literal["speed", "memory"]
 
 
-@dataclass(frozen=True)
-class Spelling:
+class Spelling(Record):
     """A `padding` attribute, and the zero taps that each axis of the kernel must gain for it."""
 
     padding: Pads | Same

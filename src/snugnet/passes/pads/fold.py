@@ -6,7 +6,6 @@ some readers would keep both tensors alive, and save no copy.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from snugnet.ir import Op, Value
@@ -15,10 +14,10 @@ from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Rule, rule
 from snugnet.passes.pads.absorb import Absorber, Absorption, absorb
 from snugnet.passes.pads.border import Border, Obstacle, carry, has_cells, require_one_scale
 from snugnet.passes.pads.dialect import Dialect
+from snugnet.record import Record
 
 
-@dataclass(frozen=True)
-class _Passage:
+class _Passage(Record):
     """An operator between the Pad and those that absorb it. It is made again, on the smaller tensor."""
 
     op: Op
