@@ -78,6 +78,8 @@ def test_a_target_that_cannot_pad_gets_explicit_pads(tmp_path):
     assert kinds(result.graph) == ["pad", "conv"] and result.graph.ops[0].fill == 5
     assert kinds(snugnet.optimize(result, target=path).model.graph) == ["pad", "conv"]
     assert kinds(snugnet.optimize(padded_conv(0), target=path).model.graph) == ["conv"]
+    assert [pad.folds for pad in snugnet.report(result, target=path).pads] == [False]
+    assert [pad.folds for pad in snugnet.report(result).pads] == [True]
 
 
 def test_rewrites_combine_to_meet_two_limits(tmp_path):

@@ -14,6 +14,7 @@ from snugnet.jobs.optimize.summary import is_pad, kept_pads
 from snugnet.jobs.optimize.target import with_npu_absorption
 from snugnet.jobs.report.result import OperatorReport, PadReport, Report, Subject, TensorReport
 from snugnet.targets import Target, TargetLike, find_target
+from snugnet.targets.fitting import Fitting
 from snugnet.targets.outlook import Outlook
 
 __all__ = ["Report", "report"]
@@ -103,6 +104,9 @@ def _pads(model: Model, target: Target) -> tuple[PadReport, ...]:
     if not names:
         return ()
     result, trace = simplified(model, "speed")
+    if target.vela is None and target.format in (None, model.format):
+        # A target that cannot pad gets its pads back.
+        Fitting(target).apply(result, trace)
     kept = {pad.name: pad for pad in with_npu_absorption(kept_pads(result, trace), result, target)}
     # A pad that only moves, as through a transposition, has a new name. It stands for the first that is missing.
     moved = [pad for name, pad in kept.items() if name not in names]
