@@ -51,10 +51,16 @@ def restored(edit: Editor, value: Value, data: Array, quant: Quant | None) -> Va
 def reordered_along(constant: Value, places: Array, axis: int) -> tuple[Array, Quant | None]:
     """The data and the quantisation of a constant, with the entries of one axis taken from these places."""
     quant = constant.quant
-    if quant is not None and not quant.per_tensor and quant.axis == axis:
-        scales, zero_points = (tuple(each[n] for n in places) for each in (quant.scales, quant.zero_points))
-        quant = replace(quant, scales=scales, zero_points=zero_points)
+    if quant is not None and quant.axis == axis:
+        quant = picked_quant(quant, places, axis)
     return constant.array.take(places, axis), quant
+
+
+def picked_quant(quant: Quant | None, channels: Array, axis: int) -> Quant | None:
+    """The quantisation of these channels, once they lie along `axis`."""
+    if quant is None or quant.per_tensor:
+        return quant
+    return Quant.of(np.take(quant.scales, channels), np.take(quant.zero_points, channels), axis)
 
 
 def transposed_quant(quant: Quant | None, order: Sequence[int], rank: int | None = None) -> Quant | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from snugnet.ir import Model
@@ -10,6 +9,7 @@ from snugnet.jobs.optimize.npu_summary import NpuFigures, NpuSummary, QuantisedE
 from snugnet.jobs.optimize.summary import Kept
 from snugnet.passes.engine import Trace
 from snugnet.passes.legalise.interface import fix_sizes, quantise_ends
+from snugnet.passes.pads.dialect import GROWTH_ADVICE
 from snugnet.targets import Target
 from snugnet.targets.fitting import Fitting
 from snugnet.targets.outlook import Outlook
@@ -61,5 +61,5 @@ def with_npu_absorption(kept: tuple[Kept, ...], model: Model, target: Target) ->
         if all(absorbed_pad(reader) is op and placements[reader].on_npu for reader in op.output.uses)
     }
     # No kernel is grown for Vela, so advice to do that does not hold.
-    kept = tuple(replace(pad, reason=re.sub("; --prefer memory [^;]*", "", pad.reason)) for pad in kept)
+    kept = tuple(replace(pad, reason=pad.reason.replace(GROWTH_ADVICE, "")) for pad in kept)
     return tuple(replace(pad, absorbed_by=(*pad.absorbed_by, "Vela")) if pad.name in absorbed else pad for pad in kept)

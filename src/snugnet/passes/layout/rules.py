@@ -93,16 +93,14 @@ def reduce_untransposed(op: Reduce, edit: Editor) -> Outcome:
 @rule(FullyConnected)
 def permute_weights(op: FullyConnected, edit: Editor) -> Outcome:
     """Reorder the weights, in place of the tensor that is flattened for them."""
-    weights, functions, value = stored_constant(op.weights), [], op.input
+    weights = stored_constant(op.weights)
     if weights is None or op.output.type.rank != 2 or (weights.quant and weights.quant.axis == 1 - units_axis(op)):
         return None
-    if not all(isinstance(reader, FullyConnected) for reader in value.uses) or edit.is_output(value):
+    if not all(isinstance(reader, FullyConnected) for reader in op.input.uses) or edit.is_output(op.input):
         return None
-    while (maker := value.producer) is not None and (_is_plain_view(maker) or _maps_cells(maker)):
-        if edit.only_reader(maker.input) is not maker:
-            return None
-        functions += [] if isinstance(maker, View) else [maker]
-        value = maker.input
+    if (chain := _before_views_and_maps(edit, op.input)) is None:
+        return None
+    value, functions = chain
     turn, shape = plain_transpose(value.producer), value.type.open_shape
     if turn is None or shape is None or (functions and len(op.input.uses) > 1):
         return None
@@ -123,15 +121,13 @@ def permute_weights(op: FullyConnected, edit: Editor) -> Outcome:
 @rule(Transpose)
 def permute_units(op: Transpose, edit: Editor) -> Outcome:
     """Reorder a layer's outputs through its weights, in place of the image that is unflattened from them."""
-    functions, value, shape = [], op.input, op.input.type.open_shape
+    shape = op.input.type.open_shape
     if plain_transpose(op) is None or shape is None or op.order[0] != 0 or keeps_cells(op.order, shape):
         return None
-    while (maker := value.producer) is not None and (_is_plain_view(maker) or _maps_cells(maker)):
-        if edit.only_reader(value) is None:
-            return None
-        functions += [] if isinstance(maker, View) else [maker]
-        value = maker.input
-    if not isinstance(maker, FullyConnected) or edit.only_reader(value) is None:
+    if edit.only_reader(op.input) is None or (chain := _before_views_and_maps(edit, op.input)) is None:
+        return None
+    value, functions = chain
+    if not isinstance(maker := value.producer, FullyConnected):
         return None
     row = [size for size in shape[1:] if isinstance(size, int)]
     operands = [stored for operand in maker.inputs[1:] if (stored := stored_constant(operand)) is not None]
@@ -147,6 +143,20 @@ def permute_units(op: Transpose, edit: Editor) -> Outcome:
     value = edit.emit(maker.clone([maker.input, *reordered]), value.name, dtype=value.dtype, quant=value.quant)
     batch = shape[0] if isinstance(shape[0], int) else -1
     return edit.replace(op, Reshape([_mapped_again(edit, value, functions)], shape=(batch, *units.shape[1:])))
+
+
+def _before_views_and_maps(edit: Editor, value: Value) -> tuple[Value, list[Op]] | None:
+    """The tensor that views and cell-wise functions turn into `value`, and those functions, last first.
+
+    None if one of them shares its input with another reader.
+    """
+    functions: list[Op] = []
+    while (maker := value.producer) is not None and (_is_plain_view(maker) or _maps_cells(maker)):
+        if edit.only_reader(maker.input) is not maker:
+            return None
+        functions += [] if isinstance(maker, View) else [maker]
+        value = maker.input
+    return value, functions
 
 
 def _mapped_again(edit: Editor, value: Value, functions: list[Op]) -> Value:

@@ -12,7 +12,7 @@ from snugnet.ir import Array, Quant, Value
 from snugnet.ir.ops import Conv, Convolution, WeightLayout
 from snugnet.passes.engine import Editor
 from snugnet.passes.legalise.emit import is_image_op
-from snugnet.passes.operands import units_axis
+from snugnet.passes.operands import picked_quant, units_axis
 
 MOST_WEIGHTS = 1 << 24
 """The most weights that a rule gives one convolution."""
@@ -45,17 +45,12 @@ def refiltered(
     layout = window.pop("weight_layout", WeightLayout.OKI)
     order = layout.order(4)
     stored = np.ascontiguousarray(filters.transpose(np.argsort(order)))
-    inputs = [source, edit.constant(op.weights.name, stored, _picked(op.weights.quant, picked, order[0]))]
+    inputs = [source, edit.constant(op.weights.name, stored, picked_quant(op.weights.quant, picked, order[0]))]
     if op.bias is not None:
-        inputs.append(edit.constant(op.bias.name, op.bias.array.reshape(-1)[picked], _picked(op.bias.quant, picked, 0)))
+        bias = op.bias.array.reshape(-1)[picked]
+        inputs.append(edit.constant(op.bias.name, bias, picked_quant(op.bias.quant, picked, 0)))
     conv = Conv(inputs, weight_layout=layout, activation=op.activation, rounding=op.rounding, **window)
     return edit.emit(conv, f"{op.output.name}/part", dtype=op.output.dtype, quant=op.output.quant)
-
-
-def _picked(quant: Quant | None, channels: Array, axis: int) -> Quant | None:
-    if quant is None or quant.per_tensor:
-        return quant
-    return Quant.of(np.take(quant.scales, channels), np.take(quant.zero_points, channels), axis)
 
 
 def pointwise(

@@ -72,7 +72,7 @@ def rescaling_average(op: AveragePool, edit: Editor) -> Outcome:
     if x.quant == op.output.quant or x.dtype != np.int8 or not x.type.is_static or not _divides_evenly(op):
         return None
     pads = tuple((before, after) for before, after, _ in _edges(op))
-    if op.window == op.spans == x.sizes[1:-1] and not any(map(any, pads)):
+    if op.window == op.spans == x.sizes[1:-1] and not has_cells(pads):
         axes = tuple(range(1, len(x.sizes) - 1))
         mean = Reduce([x], function="mean", axes=axes, keep_dims=True, rounding=op.rounding)
         return split_activation(op, edit) or edit.replace(op, mean)

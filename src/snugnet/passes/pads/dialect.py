@@ -12,6 +12,7 @@ from snugnet.passes.pads.geometry import Sweep
 from snugnet.record import Record
 
 Preference = Literal["speed", "memory"]
+GROWTH_ADVICE = "; --prefer memory grows its kernel until SAME fits"
 
 
 class Spelling(Record):
@@ -74,7 +75,7 @@ class TfliteDialect(Dialect):
         pads = ", ".join(f"{sweep.before}+{sweep.after}" for sweep in course)
         reason = f"TFLite has only SAME and VALID, and {op.label} would need pads of {pads}"
         if len(growth) == len(course):
-            reason += "; --prefer memory grows its kernel until SAME fits"
+            reason += GROWTH_ADVICE
         elif not all(isinstance(sweep.size, int) for sweep in course):
             reason += " for every input size"
         raise Obstacle(reason)
