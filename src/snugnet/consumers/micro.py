@@ -1,0 +1,7 @@
+"""What TFLite Micro lacks or gets wrong."""
+
+from __future__ import annotations
+
+from snugnet.consumers.flaws import Consumer
+
+MICRO = Consumer("TFLite Micro", "tflite", ())
