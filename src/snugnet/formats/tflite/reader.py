@@ -15,6 +15,7 @@ from snugnet.formats.tflite.archive import appended_archive
 from snugnet.formats.tflite.operator_reader import operator_name, read_operator
 from snugnet.formats.tflite.records import ModelRecord, Operand, OperatorRecord, SubgraphRecord, TensorRecord, state_of
 from snugnet.formats.tflite.schema import IDENTIFIER, VERSION
+from snugnet.formats.tflite.stored_sizes import StoredSizes
 from snugnet.formats.tflite.tables import Table, decode
 from snugnet.formats.tflite.tensor_reader import read_tensor, text, unique_names
 from snugnet.formats.tflite.vocabulary import INT4
@@ -82,7 +83,7 @@ def _read_graph(data: bytes, table: Table, codes: Sequence[Table], buffers: Sequ
     except ModelError:
         # A model that takes any image size stores sizes of 1, which its own windows may not fit.
         signatures = (tensor["shape_signature"] or () for tensor in table["tensors"] or ())
-        if not any(min(signature[1:], default=0) < 0 for signature in signatures):
+        if not any(min(signature, default=0) < 0 for signature in signatures):
             raise
     return _GraphReader(data, table, codes, buffers).read(open_sizes=True)
 
@@ -113,6 +114,7 @@ class _GraphReader:
     def __init__(self, data: bytes, table: Table, codes: Sequence[Table], buffers: Sequence[Array | None]) -> None:
         self.data, self.table, self.codes = data, table, codes
         self.operators: Sequence[Table] = table["operators"] or ()
+        self.sizes = StoredSizes()
         self.values: list[Value] = []
         self.records: list[TensorRecord] = []
         tensors, fed = table["tensors"] or (), set(table["inputs"] or ())
@@ -166,6 +168,7 @@ class _GraphReader:
                 self.values[n].type = self.values[n].type.with_shape(None)
         op = read_operator(name, self.with_custom_options(table), operands, outputs)
         _settle_ranks(op)
+        self.sizes.settle(op)
         return op
 
     def with_custom_options(self, table: Table) -> Table:

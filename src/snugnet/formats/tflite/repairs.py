@@ -21,3 +21,13 @@ def mend_quantised_axes(model: Model) -> int:
             value.source = replace(record, table=table)
             mended += 1
     return mended
+
+
+def mend_stored_sizes(model: Model) -> None:
+    """Store each resizable tensor's true sizes in place of TensorFlow's 1s, since TFLite Micro takes them as final."""
+    for value in (value for graph in model.graphs() for value in graph.values()):
+        record = value.source
+        if isinstance(record, TensorRecord) and value.type.resizable and value.type.is_static:
+            stored = record.table["shape"] or ()
+            if len(stored) == len(value.sizes) and stored != value.sizes:
+                value.source = replace(record, table=record.table | {"shape": value.sizes})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from snugnet.formats.tflite.repairs import mend_quantised_axes
+from snugnet.formats.tflite.repairs import mend_quantised_axes, mend_stored_sizes
 from snugnet.ir import Model
 from snugnet.ir.memory import peak_bytes
 from snugnet.jobs.arguments import preference, require_model
@@ -65,6 +65,7 @@ def optimize(
     trace.applied[:0] = first_steps.applied
     npu = fit_to_target(given, result, fitting, trace)
 
+    mend_stored_sizes(result)
     verification = verify_rewrite(model, result)
     kept, notes = with_npu_absorption(kept_pads(result, trace), result, fitting.target), micro_notes(model, result)
     notes += open_size_notes(model)

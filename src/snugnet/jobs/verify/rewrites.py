@@ -7,53 +7,52 @@ is replaced by made-up outputs without hiding what comes after it.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from snugnet.errors import SnugnetError, VerificationError
+import numpy as np
+
+from snugnet.errors import SnugnetError, UnsupportedError, VerificationError
+from snugnet.formats.read_back import read_back
 from snugnet.ir import Array, Graph, Model, Op, Value, validate
 from snugnet.ir.ops import Identity
 from snugnet.ir.ops.base import known_product
 from snugnet.ir.types import element_count
 from snugnet.jobs.data.arrays import fits
 from snugnet.jobs.verify.lockstep import Store, interleave, twins
+from snugnet.jobs.verify.pieces import Piece
 from snugnet.jobs.verify.trials import Trial
 from snugnet.jobs.verify.verdict import TOLERANCE, Difference, Verification, mismatch, standard
 from snugnet.jobs.verify.whole import interface_difference
 from snugnet.jobs.wording import counted
 from snugnet.passes.pads.bounds import least_value
+from snugnet.passes.sizes import holds_sizes
 from snugnet.progress import track
 from snugnet.reference import evaluate_op, refusal
 
 NOTHING_REWRITTEN = Verification("nothing that computes a value was rewritten")
+_TOO_LARGE = "it is too large"
 _MOST_MACS = 20 * 10**9
 """For a whole run, and for one operator."""
 _MOST_TENSOR_CELLS = 32 << 20
 _MOST_WEIGHTS = 8 << 20
 """In a layer that was not rewritten. The reference widens them, to many times the size that they have in the file."""
 _RUNS, _RUNS_WITH_OPEN_SIZES = 2, 3
+_UNCOMPARED = dict.fromkeys(("bodies", "bind", "define", "reason"))
+"""Nested graphs are checked by themselves, and the others follow from a record that is written back untouched."""
 
 
 def verify_rewrite(original: Model, rewritten: Model) -> Verification:
-    """What was checked. Raises VerificationError if `rewritten`, an edited copy of `original`, differs from it."""
+    """What was checked. Raises VerificationError if `rewritten`, an edited copy of `original`, differs from it, or
+    if its file reads back as anything else."""
     for graph in rewritten.graphs():
         # Folding can bring to light what was wrong all along, such as an index beyond its axis.
         validate(graph)
-    if difference := interface_difference(original.graph, rewritten.graph):
-        raise _failure(difference)
-    checks = [_Check(old, new) for old, new in zip(original.graphs(), rewritten.graphs(), strict=True)]
-    checks = [check for check in checks if check.ends]
+    checks = _run_checks(original, rewritten)
+    unwritten = tuple(f"how the file spells {value.name!r}" for value in _missed(_check_file(rewritten)))
     if not checks:
-        return NOTHING_REWRITTEN
-    runs = [(check, number) for check in checks for number in range(check.runs)]
-    for check, number in track(runs, "Verifying"):
-        check.run(Trial(0, number))
-    for check in checks:
-        # Small open sizes may not have suited the model.
-        if check.runs == _RUNS_WITH_OPEN_SIZES and len(check.passed) < len(check.ends):
-            check.run(Trial(0, check.runs))
+        return replace(NOTHING_REWRITTEN, unchecked=unwritten)
 
-    passed = [value for check in checks for value in check.passed]
-    missed = [value for check in checks for value in check.ends if value not in check.passed]
+    passed, missed = [value for check in checks for value in check.passed], _missed(checks)
     level = standard(TOLERANCE, any(value.dtype.kind == "f" for value in passed))
     obstacle = next((check.obstacle for check in checks if check.obstacle), "")
     if not obstacle and any(check.old is not original.graph for check in checks):
@@ -62,8 +61,44 @@ def verify_rewrite(original: Model, rewritten: Model) -> Verification:
     checked = f"the whole model {inputs}"
     if obstacle or missed:
         regions = f"{len(passed):,} of {counted(len(passed) + len(missed), 'rewritten region')}"
+        if shrunk := sum(len(check.shrunk) for check in checks):
+            regions += f", {shrunk:,} at a smaller size,"
         checked = f"{regions} {inputs}" + (f"; the whole model was not run: {obstacle}" if obstacle else "")
-    return Verification(checked, unchecked=tuple(f"the region that ends in {value.name!r}" for value in missed))
+    unchecked = (*(f"the region that ends in {value.name!r}" for value in missed), *unwritten)
+    return Verification(checked, unchecked=unchecked, is_empty=not passed)
+
+
+def _run_checks(original: Model, rewritten: Model, steps: int = 0) -> list[_Check]:
+    if difference := interface_difference(original.graph, rewritten.graph):
+        raise _failure(difference)
+    checks = [_Check(old, new, steps) for old, new in zip(original.graphs(), rewritten.graphs(), strict=True)]
+    checks = [check for check in checks if check.ends]
+    runs = [(check, number) for check in checks for number in range(check.runs)]
+    for check, number in track(runs, "Verifying"):
+        check.run(Trial(0, number))
+    for check in checks:
+        # Small open sizes may not have suited the model.
+        if check.runs == _RUNS_WITH_OPEN_SIZES and len(check.passed) < len(check.ends):
+            check.run(Trial(0, check.runs))
+        check.run_pieces()
+    return checks
+
+
+def _check_file(model: Model) -> list[_Check]:
+    """Only what reads back as other operators is run."""
+    try:
+        written = read_back(model)
+    except UnsupportedError:
+        return []  # It may still be run or converted, and saving it gives the reason.
+    try:
+        # ONNX spells a quantised operator in floats, whose sums may round the other way.
+        return _run_checks(model, written, steps=int(model.format == "onnx"))
+    except VerificationError as error:
+        raise VerificationError(f"as it reads back from its file, {error}") from None
+
+
+def _missed(checks: list[_Check]) -> list[Value]:
+    return [value for check in checks for value in check.ends if value not in check.passed]
 
 
 def _failure(difference: Difference) -> VerificationError:
@@ -76,13 +111,16 @@ class _Check:
 
     old: Graph
     new: Graph
+    steps_allowed: int = 0
+    """By which a quantised tensor may differ."""
     passed: set[Value] = field(default_factory=set)
+    shrunk: set[Value] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.twin = {new: old for new, old in twins(self.old, self.new).items() if old.data is None}
         self.twin.update(zip(self.new.inputs, self.old.inputs, strict=True))
         self.twin.update(zip(self.new.outputs, self.old.outputs, strict=True))
-        self.shared = set(self.twin.values())
+        self.shared = {old: new for new, old in self.twin.items()}
         changed = [op for op in self.new if not self._is_unchanged(op)]
         self.folded = {old: new for new, old in self.twin.items() if new.data is not None and old.data is None}
         made = (self.twin[value] for op in changed for value in op.outputs if value in self.twin)
@@ -101,14 +139,14 @@ class _Check:
         if before is None or type(before) is not type(op) or len(before.inputs) != len(op.inputs):
             return False
         same_outputs = [_origin(self.twin[value]) for value in op.outputs] == list(map(_origin, before.outputs))
-        # Nested graphs are checked by themselves.
-        same_attributes = op.attributes() | {"bodies": ()} == before.attributes() | {"bodies": ()}
+        same_attributes = op.attributes() | _UNCOMPARED == before.attributes() | _UNCOMPARED
         return same_outputs and same_attributes and all(map(self._is_same_tensor, op.inputs, before.inputs))
 
     def _is_same_tensor(self, new: Value, old: Value) -> bool:
         if new in self.twin:
             return _origin(self.twin[new]) is _origin(old)
-        return new.data is not None and new.data is old.data and new.quant == old.quant
+        old = _origin(old)
+        return new.quant == old.quant and _is_same_data(_origin(new).data, old.data)
 
     def _near(self, changed: list[Op]) -> set[Op]:
         """The original's operators in the regions, and the cheap ones that lead to them."""
@@ -148,8 +186,25 @@ class _Check:
                 for value in op.outputs:
                     # Where the run itself failed, the sizes of this trial may not suit the model.
                     fixed = op not in self.computed or element_count(value.type.open_shape) is not None
-                    if value in wanted and fixed and self._can_make_up(value):
-                        store.put(value, trial.tensor(value, least_value(value)))
+                    # A rewrite may know what a computed size holds, and more of a shape than the original does.
+                    is_free = not holds_sizes(value) or refusal(op) is not None
+                    if value in wanted and fixed and is_free and self._can_make_up(value):
+                        like = self.shared[value] if self.shared[value].shape is not None else value
+                        store.put(value, trial.tensor(like, least_value(value)))
+
+    def run_pieces(self) -> None:
+        """Check by itself, at a smaller size, each region that the runs did not reach."""
+        places = {op: place for graph in (self.old, self.new) for place, op in enumerate(graph)}
+        for end in _missed([self]):
+            piece = Piece.ending_in(self.shared[end], self.twin, places)
+            if not any(map(_is_too_large, piece.operators)) and self.obstacle != _TOO_LARGE:
+                continue
+            for trial in (Trial(0, number) for number in range(_RUNS)):
+                for want, got in piece.results(trial):
+                    if piece.suits_any_size or not self._mismatch(end, want, got):
+                        self._compare(end, want, got, trial)
+                        self.shrunk.add(end)
+                        break
 
     def _runs(self, op: Op) -> bool:
         return op in self.computed or op in self.new
@@ -184,9 +239,21 @@ class _Check:
     def _compare(self, end: Value, want: Array | None, got: Array, trial: Trial) -> None:
         if want is None:
             return
-        if detail := mismatch(want, got, TOLERANCE):
+        if detail := self._mismatch(end, want, got):
             raise _failure(Difference(end.name, detail, trial.title))
         self.passed.add(end)
+
+    def _mismatch(self, end: Value, want: Array, got: Array) -> str | None:
+        detail = mismatch(want, got, TOLERANCE)
+        if detail and self.steps_allowed and end.quant is not None and want.shape == got.shape:
+            return None if np.abs(want.astype(np.int64) - got).max() <= self.steps_allowed else detail
+        return detail
+
+
+def _is_same_data(first: Array | None, second: Array | None) -> bool:
+    if first is None or second is None or (first.dtype, first.shape) != (second.dtype, second.shape):
+        return False
+    return first is second or np.array_equal(first, second) or first.tobytes() == second.tobytes()
 
 
 def _origin(value: Value) -> Value:
@@ -216,5 +283,5 @@ def _obstacle(graph: Graph) -> str:
             return f"snugnet cannot run {op.label}"
     weights = max((known_product(op.inputs[1].shape) for op in graph if _macs(op)), default=0)
     if sum(map(_macs, graph)) > _MOST_MACS or weights > _MOST_WEIGHTS or any(map(_is_too_large, graph)):
-        return "it is too large"
+        return _TOO_LARGE
     return next((f"the rank of input {value.name!r} is not known" for value in graph.inputs if value.shape is None), "")

@@ -34,21 +34,31 @@ class Verification:
     difference: Difference | None = None
     tolerance: float = TOLERANCE
     unchecked: tuple[str, ...] = ()
+    is_empty: bool = False
+    """Whether there was something to check, and none of it could be."""
 
     @property
-    def agrees(self) -> bool:
-        return self.difference is None
+    def agrees(self) -> bool | None:
+        """None where nothing could be checked."""
+        return None if self.is_empty else self.difference is None
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        others = f" and {len(self.unchecked) - 1:,} more" if len(self.unchecked) > 1 else ""
+        return tuple(f"{first}{others} could not be verified" for first in self.unchecked[:1])
 
     def __bool__(self) -> bool:
-        return self.agrees
+        return bool(self.agrees)
 
     def to_json(self) -> dict[str, Any]:
-        return {"agrees": self.agrees, **asdict(self), "unchecked": list(self.unchecked)}
+        found = {"checked": self.checked, "difference": self.difference and asdict(self.difference)}
+        return {"agrees": self.agrees, **found, "tolerance": self.tolerance, "unchecked": list(self.unchecked)}
 
     def __str__(self) -> str:
         if self.difference is not None:
             return f"The models differ: {self.difference}."
-        return "\n".join([f"Verified: {self.checked}.", *(f"Not checked: {entry}." for entry in self.unchecked)])
+        verdict = "Not verified" if self.is_empty else "Verified"
+        return "\n".join([f"{verdict}: {self.checked}.", *(f"Not checked: {entry}." for entry in self.unchecked)])
 
 
 def standard(tolerance: float, has_floats: bool) -> str:
