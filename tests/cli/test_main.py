@@ -75,3 +75,35 @@ def test_a_table_aligns_and_keeps_names_as_text(capsys):
     output.table(["name", "n"], [["[b]\x1b\n", 1], ["x", 100]], align="<>")
 
     assert capsys.readouterr().out.splitlines() == ["name         n", r"[b]\x1b\n    1", "x          100"]
+
+
+@pytest.mark.parametrize("closing", [">&-", ">&- 2>&- <&-"])
+def test_closed_streams_are_no_error(closing):
+    done = subprocess.run(
+        ["sh", "-c", f'"$0" -m snugnet targets --measures {closing}', sys.executable], stderr=subprocess.PIPE
+    )
+
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("module", ["click", "numpy"])
+def test_ctrl_c_during_an_import_is_one_line(module):
+    script = f"""
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+class Interrupter:
+    def find_spec(self, name, *rest):
+        if name == {module!r}:
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt:
+                raise ImportError("as an extension module does")
+
+sys.meta_path.insert(0, Interrupter())
+from snugnet.cli import main
+main(["targets"])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+
+    assert (done.returncode, done.stderr) == (130, "error: interrupted\n")

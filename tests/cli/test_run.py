@@ -1,6 +1,8 @@
 import json
+import tracemalloc
 
 import numpy as np
+import onnx.parser
 import pytest
 from PIL import Image
 from support.cli import refusal, succeeds
@@ -87,3 +89,55 @@ def test_an_array_under_a_wrong_name_is_refused(tmp_path):
     snugnet.save(Model(parse("x = input : f32[1,2]\ny = neg x\nreturn y"), "tflite"), tmp_path / "m.tflite")
     np.savez(tmp_path / "x.npz", image=np.zeros((1, 2), np.float32))
     assert "inputs are ['x']" in refusal("run", tmp_path / "m.tflite", "-i", tmp_path / "x.npz")
+
+
+def test_outputs_are_kept_only_to_be_saved(tmp_path):
+    snugnet.save(Model(parse("x = input : f32[1,128,128,3]\ny = neg x\nreturn y"), "tflite"), tmp_path / "m.tflite")
+    (tmp_path / "in").mkdir()
+    for index in range(100):
+        Image.new("RGB", (2, 2)).save(tmp_path / f"in/{index}.png")
+    succeeds("run", tmp_path / "m.tflite", "-i", tmp_path / "in/0.png")
+
+    tracemalloc.start()
+    try:
+        succeeds("run", tmp_path / "m.tflite", "-i", tmp_path / "in")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+    assert peak < 30 * 128 * 128 * 3 * 4
+
+
+def onnx_network(text):
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 17]> g {text}')
+    return snugnet.load(model.SerializeToString())
+
+
+def test_each_sample_of_an_open_batch_gets_its_classes_from_one_run():
+    model = onnx_network("(float[n,5] x) => (float[n,5] y) { y = Softmax<axis=0>(x) }")
+    stack = np.eye(3, 5, dtype="f4")
+
+    results = snugnet.run(model, input=stack)
+
+    assert [(each.input, each.classes[0].index) for each in results] == [(f"the array[{n}]", n) for n in range(3)]
+    joined = np.concatenate([each.outputs["y"] for each in results])
+    np.testing.assert_allclose(joined, np.exp(stack) / np.exp(stack).sum(0), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "code"), [("int64", 7), ("uint8", 2), ("float", 1)])
+def test_a_flat_class_map_gives_shares(tmp_path, dtype, code):
+    model = onnx_network(f"""(float[1,3,2,2] x) => ({dtype}[1,4] y) {{
+        a = ArgMax<axis=1>(x)  b = Flatten(a)  y = Cast<to={code}>(b) }}""")
+    scores = np.eye(3, dtype="f4")[[2, 2, 0, 2]].T.reshape(1, 3, 2, 2)
+    (tmp_path / "labels").write_text("background\ncat\ndog\nvoid")
+
+    for labels, names in ((None, [None, None]), (tmp_path / "labels", ["dog", "background"])):
+        [result] = snugnet.run(model, input=scores, labels=labels)
+        assert [(c.index, c.label, c.score) for c in result.classes] == [(2, names[0], 0.75), (0, names[1], 0.25)]
+
+
+def test_a_detector_takes_labels_with_a_background_line():
+    model = snugnet.load(model_path("ssd_mobilenet_v1_uint8.tflite"))
+    labels = ["???", *shared("samples/coco_labels.txt").read_text().splitlines()]
+
+    assert snugnet.run(model, input=shared("samples/cat.bmp"), labels=labels)[0].classes[0].label == "cat"

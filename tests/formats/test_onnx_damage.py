@@ -166,6 +166,26 @@ def test_external_data(tmp_path, entries, cause):
     assert_refused(model, "load the model by its path")
 
 
+def test_external_data_linked_as_in_the_hugging_face_cache(tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots/main"
+    for folder in (blobs, snapshot):
+        folder.mkdir(parents=True)
+    (blobs / "2").write_bytes(CONSTANTS["w"].tobytes())
+    (snapshot / "net.onnx").symlink_to("../../blobs/1")
+    (snapshot / "net.bin").symlink_to("../../blobs/2")
+    model = network("y = Conv (x, w)")
+    weights = model.graph.initializer[0]
+    weights.ClearField("raw_data")
+    weights.data_location = TensorProto.EXTERNAL
+    location = weights.external_data.add(key="location", value="net.bin")
+
+    (blobs / "1").write_bytes(model.SerializeToString())
+    np.testing.assert_array_equal(snugnet.load(snapshot / "net.onnx").graph.ops[0].weights.data, CONSTANTS["w"])
+    location.value = "../../blobs/2"
+    (blobs / "1").write_bytes(model.SerializeToString())
+    assert_refused(snapshot / "net.onnx", "outside the model's folder")
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_mutated_models_are_refused_or_written_back(name):
     survivors = 0

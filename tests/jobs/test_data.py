@@ -6,7 +6,7 @@ from PIL import Image
 
 from snugnet.errors import InputError
 from snugnet.ir.text import parse
-from snugnet.jobs.data import Normalisation, read_labels, read_samples
+from snugnet.jobs.data import Classes, Normalisation, read_labels, read_samples
 from snugnet.jobs.data.arrays import read_arrays, write_arrays
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
@@ -152,13 +152,86 @@ def test_pickles_and_damaged_files_are_refused(tmp_path, photo):
 def test_label_files_in_any_form(tmp_path, content):
     (tmp_path / "labels").write_bytes(content)
 
-    assert read_labels(tmp_path / "labels", 3) == {0: "cat", 1: "dog, big", 2: "café"}
+    assert read_labels(tmp_path / "labels", Classes("classifier", 3)) == {0: "cat", 1: "dog, big", 2: "café"}
 
 
 def test_labels_that_start_with_numbers_keep_them_and_a_wrong_count_is_refused(tmp_path):
     (tmp_path / "labels").write_text("30 km/h\n50 km/h\n")
 
-    assert read_labels(tmp_path / "labels", 2) == {0: "30 km/h", 1: "50 km/h"}
+    assert read_labels(tmp_path / "labels", Classes("classifier", 2)) == {0: "30 km/h", 1: "50 km/h"}
     for classes in (1, 3):
         with pytest.raises(InputError, match=f"has 2 labels, but the model has {classes} classes"):
-            read_labels(tmp_path / "labels", classes)
+            read_labels(tmp_path / "labels", Classes("classifier", classes))
+
+
+@pytest.mark.parametrize(
+    "names", ["1 cent|2 cent|1 euro", "1 cent|2 cent|5 euro", "1 star|2 stars|3 stars", "0 deg|90 deg|180 deg"]
+)
+def test_numbers_that_are_no_indices_stay_in_the_names(tmp_path, names):
+    (tmp_path / "labels").write_text(names.replace("|", "\n"))
+
+    assert read_labels(tmp_path / "labels", Classes("classifier", 3)) == dict(enumerate(names.split("|")))
+
+
+@pytest.mark.parametrize("text", ["a\nb\nc", "???\na\nb\nc", "__background__\na\nb\nc", "1 a\n3 c", "0 a\n2 c"])
+def test_a_detectors_labels_skip_the_background(tmp_path, text):
+    (tmp_path / "labels").write_text(text)
+
+    labels = read_labels(tmp_path / "labels", Classes("detector", 3, omits_background=True))
+
+    assert (labels[0], labels[2]) == ("a", "c")
+
+
+@pytest.mark.parametrize("kind", ["detector", "segmenter"])
+def test_too_few_labels_are_warned_of(tmp_path, kind):
+    (tmp_path / "labels").write_text("a\nb")
+
+    with pytest.warns(UserWarning, match="has 2 labels, but the model has 3 classes"):
+        assert read_labels(tmp_path / "labels", Classes(kind, 3)) == {0: "a", 1: "b"}
+
+
+def test_linked_folders_are_read_once(tmp_path):
+    for folder, number in (("set/a", 1), ("elsewhere", 2), ("unrelated", 3)):
+        (tmp_path / folder).mkdir(parents=True)
+        np.save(tmp_path / folder / "x.npy", np.int8([number]))
+    for name, target in {"b": "../elsewhere", "c": "a", "loop": ".", "up": "..", "gone": "nowhere"}.items():
+        (tmp_path / "set" / name).symlink_to(target)
+
+    with pytest.warns(UserWarning, match="gone is a broken link"):
+        np.testing.assert_array_equal(read(tmp_path / "set", "i8[1]"), [[[1]], [[2]]])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white", "warned"),
+    [("u2", 65535, False), ("f4", 1, False), ("i4", 255, True), ("i4", 65535, True), ("f4", 255, True)],
+)
+def test_a_deep_tiff_is_scaled_and_a_guess_is_told(tmp_path, recwarn, dtype, white, warned):
+    Image.fromarray((PIXELS[..., 0] * (white / 255)).astype(dtype)).save(tmp_path / "x.tif")
+
+    np.testing.assert_array_equal(read(tmp_path / "x.tif", "u8[1,6,8]"), [[PIXELS[None, ..., 0]]])
+    assert [f"{white} is taken" in str(each.message) for each in recwarn] == [True] * warned
+
+
+@pytest.mark.parametrize("levels", [np.int32([[0, 1 << 20]]), np.int32([[-1000, 200]]), np.float32([[-1, 1]])])
+def test_a_tiff_of_unknown_range_is_refused(tmp_path, levels):
+    Image.fromarray(levels).save(tmp_path / "x.tif")
+
+    with pytest.raises(InputError, match="does not say which is white"):
+        read(tmp_path / "x.tif", "u8[1,6,8]")
+
+
+def test_faint_alpha_keeps_the_colours(tmp_path):
+    Image.fromarray(np.dstack([PIXELS, PIXELS[..., 0] % 3])).save(tmp_path / "x.png")
+    expected = np.asarray(Image.fromarray(PIXELS).resize((7, 5), Image.Resampling.BILINEAR))
+
+    for channels in (3, 4):
+        np.testing.assert_array_equal(read(tmp_path / "x.png", f"u8[5,7,{channels}]")[0][0][..., :3], expected)
+
+
+def test_what_is_left_out_of_an_image_is_warned_of(tmp_path):
+    Image.fromarray(np.dstack([0 * PIXELS, PIXELS[..., 0]])).save(tmp_path / "ink.png")
+    Image.fromarray(PIXELS).save(tmp_path / "pages.tif", save_all=True, append_images=[Image.fromarray(PIXELS)])
+
+    for name, cause in (("ink.png", "one colour without its transparency"), ("pages.tif", "several pages")):
+        with pytest.warns(UserWarning, match=cause):
+            read(tmp_path / name, "u8[6,8,3]")

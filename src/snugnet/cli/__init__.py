@@ -1,92 +1,57 @@
-"""The command line: arguments in, text out. Every failure leaves here as one line and an exit status."""
+"""The command line: arguments in, text out. This module imports little, so that Ctrl-C is handled from the start."""
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
+import signal
 import sys
-import warnings
 from collections.abc import Sequence
-from importlib import import_module
+from types import FrameType
 from typing import NoReturn
 
-import click
-
-from snugnet import __version__
-from snugnet.cli import output
-from snugnet.cli.commands import SUMMARIES
-from snugnet.errors import SnugnetError
-
 # What a shell reports for a process that the signal ended.
-_INTERRUPTED = 130
-_PIPE_CLOSED = 141
-
-
-class _LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(SUMMARIES)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        if cmd_name not in SUMMARIES:
-            from difflib import get_close_matches
-
-            guesses = [f" Did you mean {name!r}?" for name in get_close_matches(cmd_name, SUMMARIES, 1)]
-            ctx.fail(f"No such command {cmd_name!r}.{''.join(guesses)}")
-        command: click.Command = import_module(f"snugnet.cli.commands.{cmd_name}").command
-        return command
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(SUMMARIES.items()))
-
-
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(__version__, message="snugnet %(version)s")
-def _snugnet() -> None:
-    """A compiler and runtime for quantised convolutional networks on edge hardware."""
+_INTERRUPTED = 128 + signal.SIGINT
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run a command, and exit with 0, with 1 if a check failed, or with 2 for bad input or usage."""
+    with contextlib.ExitStack() as cleanup:
+        try:
+            if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                # Only the main thread may set a handler.
+                with contextlib.suppress(ValueError):
+                    cleanup.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, _interrupt))
+            _prepare_streams()
+            from snugnet.cli.dispatch import exit_status
+
+            sys.exit(exit_status(list(sys.argv[1:] if arguments is None else arguments)))
+        except KeyboardInterrupt:
+            _say_interrupted()
+            sys.exit(_INTERRUPTED)
+
+
+def _prepare_streams() -> None:
+    """A closed stream gets the null device, or the next file to be opened would take its place."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *details: output.warn(str(message))
-        sys.exit(_exit_status(list(sys.argv[1:] if arguments is None else arguments)))
 
 
-def _exit_status(arguments: list[str]) -> int:
-    try:
-        with _snugnet.make_context("snugnet", arguments or ["--help"]) as context:
-            _snugnet.invoke(context)
-        return 0
-    except click.exceptions.Exit as done:
-        return done.exit_code
-    except click.ClickException as error:
-        where = getattr(error, "ctx", None)
-        hint = f" See '{where.command_path} --help'." if where else ""
-        return _failure(error.format_message() + hint, SnugnetError.exit_status)
-    except SnugnetError as error:
-        return _failure(str(error), error.exit_status)
-    except MemoryError:
-        return _failure("there is not enough memory", SnugnetError.exit_status)
-    except (KeyboardInterrupt, click.Abort):
-        return _failure("interrupted", _INTERRUPTED)
-    except BrokenPipeError:
-        _discard_output()
-        return _PIPE_CLOSED
-    except OSError as error:
-        _discard_output()
-        subject = f"{error.filename}: " if error.filename else ""
-        return _failure(f"{subject}{error.strerror or error}", SnugnetError.exit_status)
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """An import is not unwound: extension modules print the exception, turn it into another, or abort."""
+    while frame is not None and frame.f_code is not main.__code__:
+        if frame.f_globals.get("__name__") == "importlib._bootstrap":
+            _say_interrupted()
+            os._exit(_INTERRUPTED)
+        frame = frame.f_back
+    raise KeyboardInterrupt
 
 
-def _failure(message: str, status: int) -> int:
-    click.echo(f"{click.style('error:', fg='red', bold=True)} {output.one_line(message)}", err=True)
-    return status
-
-
-def _discard_output() -> None:
-    """Python flushes standard output as it exits, which would fail a second time."""
-    sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+def _say_interrupted() -> None:
+    with contextlib.suppress(OSError, RuntimeError):
+        print("error: interrupted", file=sys.stderr, flush=True)

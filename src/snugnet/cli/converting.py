@@ -80,4 +80,4 @@ def convert_file(source: Path, destination: Path, as_json: bool, **choices: Any)
     format = SUFFIXES.get(destination.suffix.lower())
     if format not in ("tflite", "onnx"):
         raise InputError(f"the name {destination} must end in .tflite or .onnx, to say which format to write")
-    rewrite_file(source, destination, lambda model: convert(model, format=format, **choices), as_json)
+    rewrite_file(source, destination, lambda model: convert(model, format=format, **choices), as_json, converts=True)

@@ -8,9 +8,26 @@ from typing import Any, TypeVar
 
 import click
 
-PATH = click.Path(path_type=Path, readable=False)
-"""Not checked here: whatever opens the file says what is wrong with it."""
+from snugnet import files
+
 _Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+class _Path(click.Path):
+    def __init__(self, declare: Callable[[Path], None]) -> None:
+        super().__init__(readable=False)
+        self._declare = declare
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        self._declare(Path(value))
+        return Path(value)
+
+
+PATH = _Path(files.note_read)
+"""A file or folder to read. Not checked here: whatever opens it says what is wrong with it."""
+OUTPUT = _Path(files.reserve)
+"""A file to write. Before the work it is refused if it cannot be written, and as soon as the command reads it."""
+OUTPUT_FOLDER = _Path(files.reserve_folder)
 
 
 class _Numbers(click.ParamType):  # type: ignore[type-arg]
@@ -26,7 +43,7 @@ class _Numbers(click.ParamType):  # type: ignore[type-arg]
 model = click.argument("source", metavar="MODEL", type=PATH)
 """source: Path"""
 
-output = click.option("-o", "--output", "destination", type=PATH, required=True, help="The file to write.")
+output = click.option("-o", "--output", "destination", type=OUTPUT, required=True, help="The file to write.")
 """destination: Path"""
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")

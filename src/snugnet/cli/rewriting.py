@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from snugnet.cli import output
-from snugnet.files import refuse_overwrite
 
 if TYPE_CHECKING:
     from snugnet.ir import Model
@@ -15,11 +14,21 @@ if TYPE_CHECKING:
     from snugnet.jobs.optimize import Rewritten
 
 
-def rewrite_file(source: Path, destination: Path, job: Callable[[Model], Rewritten | Converted], as_json: bool) -> None:
-    from snugnet.formats import load, save
+def rewrite_file(
+    source: Path,
+    destination: Path,
+    job: Callable[[Model], Rewritten | Converted],
+    as_json: bool,
+    *,
+    converts: bool = False,
+) -> None:
+    from snugnet.formats import check_name, load, save
 
-    refuse_overwrite(destination, source)
-    result = job(load(source))
+    model = load(source)
+    if not converts:
+        check_name(model, destination)
+    result = job(model)
+    del model  # Saving needs the memory.
     save(result.model, destination)
     if as_json:
         output.emit_json(result.report.to_json())

@@ -32,7 +32,7 @@ def load(source: PathLike | bytes | bytearray | memoryview) -> Model:
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a model is loaded from a path or from bytes, not from {type(source).__name__}")
     try:
-        return _read(_read_file(source), Path(source).parent)
+        return _read(_read_file(source), Path(source))
     except (ModelError, UnsupportedError) as error:
         raise type(error)(f"{os.fspath(source)}: {error}") from None
 
@@ -45,19 +45,29 @@ def to_bytes(model: Model) -> bytes:
 
 
 def save(model: Model, path: PathLike) -> None:
-    """Write the model in its own format. The file appears whole or not at all."""
+    """Write the model in its own format. The file and its external data appear whole, or not at all."""
     _check_writable(model)
-    named = SUFFIXES.get(Path(path).suffix.lower(), model.format)
-    if named != model.format:
-        raise InputError(
-            f"cannot save this {_TITLES[model.format]} model as {os.fspath(path)}, which names the {_TITLES[named]} "
-            "format; change the extension, or use convert"
-        )
+    check_name(model, path)
     if model.format == "onnx":
         # Its external data goes beside it.
         import_module(f"{__name__}.onnx").save(model, path)
     else:
         write_bytes(path, to_bytes(model))
+
+
+def check_name(model: Model, path: PathLike) -> None:
+    """Raise if the extension of `path` names another format than the model's."""
+    named = SUFFIXES.get(Path(path).suffix.lower(), model.format)
+    if named != model.format and model.format != "torch":
+        raise InputError(
+            f"cannot save this {_TITLES[model.format]} model as {os.fspath(path)}, which names the {_TITLES[named]} "
+            "format; change the extension, or use convert"
+        )
+
+
+def data_files(model: Model) -> frozenset[Path]:
+    """The files of external data that the model was read from."""
+    return getattr(model.source, "data_files", frozenset())
 
 
 def type_name(op: Op, format: Format) -> str:
@@ -84,8 +94,8 @@ def without_calls(model: Model) -> Model:
     return inline_functions(model)
 
 
-def _read(data: bytes, folder: Path | None) -> Model:
-    model: Model = import_module(f"{__name__}.{detect(data)}").read(data, folder)
+def _read(data: bytes, path: Path | None) -> Model:
+    model: Model = import_module(f"{__name__}.{detect(data)}").read(data, path)
     return model
 
 

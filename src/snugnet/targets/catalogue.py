@@ -9,7 +9,7 @@ from importlib import resources
 from pathlib import Path
 
 from snugnet.errors import InputError
-from snugnet.files import PathLike, read_bytes
+from snugnet.files import PathLike, read_text
 from snugnet.targets.cost.hardware import ACCELERATORS
 from snugnet.targets.description import parse_target, suggestion
 from snugnet.targets.target import Target
@@ -35,7 +35,7 @@ def find_target(target: TargetLike) -> Target:
     is_name = isinstance(target, str) and (_canonical(target) in _NAMES or not os.path.isfile(path))
     if is_name and path.suffix.lower() != ".toml":
         return _built_in(str(target))
-    return parse_target(read_bytes(path), str(path), path.stem, _built_in)
+    return parse_target(read_text(path), str(path), path.stem, _built_in)
 
 
 def _canonical(name: str) -> str:
@@ -58,5 +58,5 @@ def _built_in(given: str) -> Target:
 
 @cache
 def _packaged(stem: str) -> Target:
-    content = resources.files("snugnet.targets").joinpath("data", f"{stem}.toml").read_bytes()
-    return parse_target(content, f"{stem}.toml", stem, _packaged)
+    text = resources.files("snugnet.targets").joinpath("data", f"{stem}.toml").read_text(encoding="utf-8")
+    return parse_target(text, f"{stem}.toml", stem, _packaged)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
 import math
 import tomllib
@@ -65,19 +64,14 @@ def operator_kinds() -> dict[str, type[Op]]:
     return {**kinds, "depthwise_conv": ops.Conv, "resize_nearest": ops.Resize, "resize_linear": ops.Resize}
 
 
-def parse_target(content: bytes, origin: str, name: str, find_base: Callable[[str], Target]) -> Target:
+def parse_target(text: str, origin: str, name: str, find_base: Callable[[str], Target]) -> Target:
     """`origin` names the file in messages, and `name` the target unless the file does."""
     try:
-        return _target(tomllib.loads(_decode(content)), name, find_base)
-    except (tomllib.TOMLDecodeError, UnicodeError, RecursionError) as error:
+        return _target(tomllib.loads(text), name, find_base)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{origin} is not valid TOML: {error}") from None
     except _Mistake as mistake:
         raise InputError(f"{origin}: {mistake}") from None
-
-
-def _decode(content: bytes) -> str:
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return content.decode("utf-16" if wide else "utf-8-sig")
 
 
 def _target(table: dict[str, Any], name: str, find_base: Callable[[str], Target]) -> Target:

@@ -11,7 +11,9 @@ from snugnet.cli.commands.run import show_classes
 
 
 @click.command()
-@click.option("--save", type=options.PATH, metavar="DIR", help="Keep the network, its optimised form and its input.")
+@click.option(
+    "--save", type=options.OUTPUT_FOLDER, metavar="DIR", help="Keep the network, its optimised form and its input."
+)
 def command(save: Path | None) -> None:
     """Build a small int8 network with explicit pads, as converters from PyTorch leave them; optimise and run it."""
     result = snugnet.demo(save=save)

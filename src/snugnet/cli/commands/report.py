@@ -13,7 +13,7 @@ from snugnet.cli import options, output
 @options.target
 @options.require_npu
 @options.as_json
-@click.option("--html", type=options.PATH, help="Write an interactive page, with what optimize would change.")
+@click.option("--html", type=options.OUTPUT, help="Write an interactive page, with what optimize would change.")
 @click.option("--profile", is_flag=True, help="With --html: measure each layer's time on this CPU.")
 @options.prefer
 def command(
@@ -25,9 +25,7 @@ def command(
     from snugnet.targets import find_target
     from snugnet.targets.outlook import Outlook, require_an_npu
 
-    if html is not None:
-        files.refuse_overwrite(html, source, target)
-    elif profile or prefer != "speed":
+    if html is None and (profile or prefer != "speed"):
         raise click.UsageError("--profile and --prefer apply to the page that --html writes.")
     found = find_target(target)
     if require_npu:

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import snugnet
-from snugnet import files
 from snugnet.cli import options, output
 from snugnet.errors import InputError
 
 if TYPE_CHECKING:
-    from snugnet.ir import Array, Value
+    from snugnet.ir import Array, Graph, Value
     from snugnet.jobs.run import Inference
     from snugnet.jobs.run.classes import Prediction
 
@@ -36,7 +35,9 @@ _MOST_VALUES_SHOWN = 16
 @options.std
 @click.option("--labels", type=options.PATH, help="A text file with a class's name on each line.")
 @click.option("--top", type=click.IntRange(min=1), metavar="N", default=5, show_default=True, help="Classes to show.")
-@click.option("-o", "--output", "destination", type=options.PATH, help="Save the outputs, as .npy or by name as .npz.")
+@click.option(
+    "-o", "--output", "destination", type=options.OUTPUT, help="Save the outputs, as .npy or by name as .npz."
+)
 @options.threads
 @options.arithmetic
 @options.as_json
@@ -57,29 +58,42 @@ def command(
         raise click.UsageError("Missing option '--input'.")
     if len(inputs) > 1 and further:
         raise click.UsageError("Give --input before every file, or once before all of them.")
-    if destination is not None:
-        files.refuse_overwrite(destination, source, *inputs, *further)
+    from snugnet.jobs.data.arrays import check_array_file_name
+    from snugnet.jobs.run import inferences
+
     model = snugnet.load(source)
-    results = snugnet.run(model, input=[*inputs, *further], **settings)
     if destination is not None:
-        _save(results, destination)
-    if as_json:
-        output.emit_json([_document(result) for result in results])
-        return
-    for result in results:
-        if len(results) > 1:
-            output.heading(result.input)
-        if result.classes:
-            show_classes(result.classes)
+        check_array_file_name(destination, len(model.graph.outputs))
+    # Nothing is printed until the outputs are saved, since the reader of a pipe may leave early.
+    outputs, documents, texts = [], [], []
+    for result in inferences(model, input=[*inputs, *further], **settings):
+        if destination is not None:
+            outputs.append(result.outputs)
+        if as_json:
+            documents.append(_document(result))
         else:
-            pairs = zip(model.graph.outputs, result.outputs.items(), strict=True)
-            rows = [(name, f"{a.dtype}{list(a.shape)}", _summary(value, a)) for value, (name, a) in pairs]
+            texts.append((result.input, result.classes, [] if result.classes else _rows(model.graph, result)))
+    if destination is not None:
+        _save(outputs, destination)
+    if as_json:
+        output.emit_json(documents)
+    for origin, classes, rows in texts:
+        if len(texts) > 1:
+            output.heading(origin)
+        if classes:
+            show_classes(classes)
+        else:
             output.table(["output", "type", "real values"], rows)
 
 
 def show_classes(classes: list[Prediction]) -> None:
     rows = [(each.index, f"{each.score:.4f}", each.label or "") for each in classes]
     output.table(["class", "score", "label" if any(each.label for each in classes) else ""], rows, align=">>")
+
+
+def _rows(graph: Graph, result: Inference) -> list[tuple[str, str, str]]:
+    pairs = zip(graph.outputs, result.outputs.items(), strict=True)
+    return [(name, f"{array.dtype}{list(array.shape)}", _summary(value, array)) for value, (name, array) in pairs]
 
 
 def _summary(value: Value, array: Array) -> str:
@@ -97,15 +111,15 @@ def _document(result: Inference) -> dict[str, Any]:
     return {"input": result.input, "classes": classes, "outputs": outputs}
 
 
-def _save(results: list[Inference], path: Path) -> None:
+def _save(runs: list[dict[str, Array]], path: Path) -> None:
     """The outputs of several runs are joined on the batch axis."""
     import numpy as np
 
     from snugnet.jobs.data.arrays import write_arrays
 
     joined = {}
-    for name in results[0].outputs:
-        arrays = [result.outputs[name] for result in results]
+    for name in list(runs[0]):
+        arrays = [outputs.pop(name) for outputs in runs]
         if len({array.shape[1:] for array in arrays}) > 1:
             raise InputError(f"output {name!r} differs in shape between the inputs; save one run at a time")
         joined[name] = arrays[0] if len(arrays) == 1 else np.concatenate([np.atleast_1d(array) for array in arrays])

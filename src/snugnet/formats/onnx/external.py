@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import os
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from onnx import ModelProto, TensorProto
 
 from snugnet.errors import ModelError
-from snugnet.files import atomic_writer
+from snugnet.files import note_read, was_read
 from snugnet.formats.onnx import protos
 from snugnet.formats.onnx.payloads import Payload, Payloads
 from snugnet.ir import limits
@@ -18,7 +19,7 @@ from snugnet.ir import limits
 _ALIGNMENT = 64
 
 
-def load_external(model: ModelProto, folder: Path | None, payloads: Payloads) -> frozenset[Path]:
+def load_external(model: ModelProto, model_path: Path | None, payloads: Payloads) -> frozenset[Path]:
     """Move all external data into `payloads`, and return the files that it came from."""
     files = set()
     budget = limits.MAX_FILE_BYTES
@@ -29,7 +30,8 @@ def load_external(model: ModelProto, folder: Path | None, payloads: Payloads) ->
         location = entries.get("location", "")
         subject = f"the external data {location!r} of tensor {tensor.name!r}"
         try:
-            path = _locate(location, folder, subject)
+            path = _locate(location, model_path, subject)
+            note_read(path)
             offset, length = _extent(entries, path.stat().st_size, subject)
             budget -= length
             if budget < 0:
@@ -44,14 +46,18 @@ def load_external(model: ModelProto, folder: Path | None, payloads: Payloads) ->
     return frozenset(files)
 
 
-def _locate(location: str, folder: Path | None, subject: str) -> Path:
-    if folder is None:
+def _locate(location: str, model_path: Path | None, subject: str) -> Path:
+    if model_path is None:
         raise ModelError(f"{subject} cannot be found from bytes alone; load the model by its path")
     if not location or "\0" in location:
         raise ModelError(f"{subject} has no valid file name")
-    path = Path(os.path.realpath(folder / location))
-    if os.path.isabs(location) or not path.is_relative_to(os.path.realpath(folder)):
+    if os.path.isabs(location) or Path(os.path.normpath(location)).parts[:1] == ("..",):
         raise ModelError(f"{subject} lies outside the model's folder")
+    path = Path(os.path.realpath(model_path.parent / location))
+    # In the Hugging Face cache, the model and its data are both links into one folder of blobs.
+    is_beside_model = path.parent == Path(os.path.realpath(model_path)).parent
+    if not is_beside_model and not path.is_relative_to(os.path.realpath(model_path.parent)):
+        raise ModelError(f"{subject} is a link to {path}, outside the model's folder; copy it in")
     if not path.is_file():
         raise ModelError(f"{subject} is missing from the model's folder")
     return path
@@ -71,24 +77,27 @@ def _extent(entries: dict[str, str], size: int, subject: str) -> tuple[int, int]
 def data_path(model_path: Path, avoided: frozenset[Path]) -> Path:
     """A place beside the model for its external data."""
     candidates = (model_path.with_name(f"{model_path.name}{f'.{n}' if n else ''}.data") for n in itertools.count())
-    return next(
-        path
-        for path in candidates
-        if not path.is_symlink() and not (path.exists() and any(map(path.samefile, filter(Path.exists, avoided))))
-    )
+    return next(path for path in candidates if not os.path.lexists(path) or _may_replace(path, avoided))
 
 
-def store_external(model: ModelProto, payloads: Payloads, path: Path) -> None:
-    """Write the payloads that belong outside the model to `path`, and point their tensors there."""
+def _may_replace(path: Path, avoided: frozenset[Path]) -> bool:
+    if path.is_symlink() or not path.is_file() or was_read(path):
+        return False
+    return not any(map(path.samefile, filter(Path.exists, avoided)))
+
+
+def external_tensors(model: ModelProto, payloads: Payloads) -> list[tuple[TensorProto, Payload]]:
+    """The tensors whose payloads belong outside the model's file."""
     held = ((tensor, payloads.get(tensor.raw_data)) for tensor in protos.tensors(model))
-    outside = [(tensor, payload.content) for tensor, payload in held if payload is not None and payload.external]
-    if not outside:
-        return
-    with atomic_writer(path) as stream:
-        for tensor, content in outside:
-            stream.write(bytes(-stream.tell() % _ALIGNMENT))
-            for key, value in (("location", path.name), ("offset", stream.tell()), ("length", len(content))):
-                tensor.external_data.add(key=key, value=str(value))
-            tensor.data_location = TensorProto.EXTERNAL
-            tensor.ClearField("raw_data")
-            stream.write(content)
+    return [(tensor, payload) for tensor, payload in held if payload is not None and payload.external]
+
+
+def store_external(tensors: list[tuple[TensorProto, Payload]], stream: BinaryIO, location: str) -> None:
+    """Write the payloads to the stream of the file `location`, and point their tensors there."""
+    for tensor, payload in tensors:
+        stream.write(bytes(-stream.tell() % _ALIGNMENT))
+        for key, value in (("location", location), ("offset", stream.tell()), ("length", len(payload.content))):
+            tensor.external_data.add(key=key, value=str(value))
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.ClearField("raw_data")
+        stream.write(payload.content)

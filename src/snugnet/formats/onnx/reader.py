@@ -23,15 +23,15 @@ from snugnet.ir import Graph, Model, TensorType, Value, limits, validate
 OLDEST_OPSET = 7
 
 
-def read(data: bytes, folder: Path | None = None) -> Model:
-    """`folder` is where the model's external data lies."""
+def read(data: bytes, path: Path | None = None) -> Model:
+    """`path` is the model's file, beside which its external data lies."""
     payloads = Payloads()
     try:
         proto = ModelProto.FromString(payloads.lift(data))
     except DecodeError:
         raise ModelError("the ONNX file is damaged, or its graphs are nested too deeply to parse") from None
     _check_outline(proto)
-    record = ModelRecord(proto, payloads, load_external(proto, folder, payloads))
+    record = ModelRecord(proto, payloads, load_external(proto, path, payloads))
     # Damaged numbers overflow on their way to being refused.
     with np.errstate(all="ignore"):
         first = _ModelReader(record, use_declared_shapes=True)

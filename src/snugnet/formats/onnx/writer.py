@@ -8,10 +8,10 @@ from pathlib import Path
 from onnx import FunctionProto, ModelProto, helper
 
 from snugnet.errors import SnugnetError, UnsupportedError
-from snugnet.files import PathLike, atomic_writer, refuse_overwrite
+from snugnet.files import PathLike, atomic_writers, refuse_overwrite
 from snugnet.formats.onnx import protos
 from snugnet.formats.onnx.encoders import Refusal, encode
-from snugnet.formats.onnx.external import data_path, store_external
+from snugnet.formats.onnx.external import data_path, external_tensors, store_external
 from snugnet.formats.onnx.graph_writer import Context, GraphWriter, foreign_record
 from snugnet.formats.onnx.payloads import Payloads
 from snugnet.formats.onnx.records import GraphRecord, ModelRecord, NodeRecord
@@ -36,10 +36,12 @@ def save(model: Model, path: PathLike) -> None:
     proto, payloads = _assemble(model)
     sources = model.source.data_files if isinstance(model.source, ModelRecord) else frozenset()
     refuse_overwrite(path, *sources)
-    with atomic_writer(path) as stream:
-        if sources:
-            store_external(proto, payloads, data_path(Path(path), sources))
-        stream.writelines(payloads.splice(proto.SerializeToString()))
+    outside = external_tensors(proto, payloads) if sources else []
+    paths = [Path(path), data_path(Path(path), sources)] if outside else [Path(path)]
+    with atomic_writers(*paths) as streams:
+        if outside:
+            store_external(outside, streams[1], paths[1].name)
+        streams[0].writelines(payloads.splice(proto.SerializeToString()))
 
 
 def refusal(op: Op) -> str | None:

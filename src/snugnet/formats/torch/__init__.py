@@ -15,7 +15,7 @@ from snugnet.formats.torch.script import read_script
 from snugnet.ir import Model, TensorType, validate
 
 
-def read(data: bytes, folder: Path | None = None, input_types: Sequence[TensorType] = ()) -> Model:
+def read(data: bytes, path: Path | None = None, input_types: Sequence[TensorType] = ()) -> Model:
     """`input_types` stands in for those that a TorchScript file records, or lacks."""
     with damage_as_error():
         archive = Archive(data)

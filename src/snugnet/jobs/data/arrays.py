@@ -34,6 +34,7 @@ def is_array_file(path: Path) -> bool:
 
 def read_arrays(path: Path) -> Array | dict[str, Array]:
     """A .npy file's array, mapped so that it may exceed memory, or a .npz file's arrays by name."""
+    files.note_read(path)
     try:
         content = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(content, np.ndarray):
@@ -49,14 +50,18 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
     return arrays
 
 
+def check_array_file_name(path: Path, count: int) -> None:
+    suffix = path.suffix.lower()
+    if suffix != ".npz" and (suffix != ".npy" or count != 1):
+        wanted = ".npy or .npz" if count == 1 else f".npz, to hold {count} arrays"
+        raise InputError(f"the name of {path} must end in {wanted}")
+
+
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """One array as .npy, or any number by name as .npz."""
-    suffix = path.suffix.lower()
-    if suffix != ".npz" and (suffix != ".npy" or len(arrays) != 1):
-        wanted = ".npy or .npz" if len(arrays) == 1 else f".npz, to hold {len(arrays)} arrays"
-        raise InputError(f"the name of {path} must end in {wanted}")
+    check_array_file_name(path, len(arrays))
     with files.atomic_writer(path) as stream:
-        if suffix == ".npy":
+        if path.suffix.lower() == ".npy":
             np.save(stream, next(iter(arrays.values())), allow_pickle=False)
             return
         # np.savez takes names as keywords, and a tensor may be called "file".

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from snugnet.errors import InputError
+from snugnet.files import note_read
 from snugnet.ir import Array, Value
 from snugnet.ir.types import shape_text, value_range
 from snugnet.jobs.data.arrays import StrayFileError
@@ -23,6 +24,9 @@ PerChannel = float | Sequence[float] | None
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # Pillow would hand some other formats, such as PostScript, to an outside program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000", "TGA")
+_BITS_PER_SAMPLE = 258
+_OVERSHOOT = 0.1
+"""Resampling leaves floats a little beyond black and white."""
 
 
 @dataclass(frozen=True)
@@ -102,10 +106,18 @@ def read_image(path: Path, value: Value, normalisation: Normalisation) -> Array:
     image = _decoded(path)
     layout = _layout(value)
     size = (layout.width or image.width, layout.height or image.height)
-    resized = image.convert(_MODES[layout.channels]).resize(size, Resampling.BILINEAR)
-    stored = normalisation.apply(np.atleast_3d(np.asarray(resized, np.float64)), value)
+    if image.mode == "RGBA" and layout.channels != 4 and _is_drawn_in_alpha(image):
+        warnings.warn(f"{path} is one colour without its transparency, which the model does not take", stacklevel=1)
+    # Band by band, since Pillow would multiply the colours by alpha, which wipes them out where it is faint.
+    bands = [band.resize(size, Resampling.BILINEAR) for band in image.convert(_MODES[layout.channels]).split()]
+    stored = normalisation.apply(np.dstack([np.asarray(band, np.float64) for band in bands]), value)
     planes = stored if layout.channels_last else stored.transpose(2, 0, 1)
     return np.ascontiguousarray(planes[np.newaxis] if value.type.rank == 4 else planes)
+
+
+def _is_drawn_in_alpha(image: Image) -> bool:
+    varies = [low != high for low, high in (band.getextrema() for band in image.split())]
+    return varies == [False, False, False, True]
 
 
 def _decoded(path: Path) -> Image:
@@ -116,21 +128,47 @@ def _decoded(path: Path) -> Image:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as opened:
+                note_read(path)
+                white = _stated_white(opened)
+                has_pages = opened.format == "TIFF" and getattr(opened, "is_animated", False)
                 image = ImageOps.exif_transpose(opened)
-            assert image is not None
-            return _eight_bit(image)
+        assert image is not None
+        if has_pages:
+            warnings.warn(f"{path} has several pages; only the first is read", stacklevel=1)
+        return _eight_bit(image, white, path)
     except UnidentifiedImageError:
         raise StrayFileError(f"{path} is neither an image nor a .npy or .npz file") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise StrayFileError(f"cannot read the image {path}: {error}") from None
 
 
-def _eight_bit(image: Image) -> Image:
+def _stated_white(image: Image) -> int | None:
+    """None for floats, and for a TIFF's signed or 32-bit integers, whose range says nothing of the picture's."""
+    if image.format != "TIFF":
+        return None if image.mode == "F" else 65535
+    return 2 ** int(np.max(image.getexif().get(_BITS_PER_SAMPLE, 16))) - 1 if image.mode.startswith("I;16") else None
+
+
+def _eight_bit(image: Image, white: int | None, path: Path) -> Image:
     """Pillow's own conversion would clip deeper images instead of scaling them."""
     from PIL.Image import fromarray
 
     if not image.mode.startswith(("I", "F")):
         return image.convert("RGBA" if image.has_transparency_data else "RGB")
     levels = np.nan_to_num(np.asarray(image, np.float64))
-    white = 65535 if image.mode != "F" else 1 if levels.max() <= 1 else 255
+    white = white or _likely_white(levels, image.mode == "F", path)
     return fromarray(np.clip(np.rint(levels * 255 / white), 0, 255).astype(np.uint8))
+
+
+def _likely_white(levels: Array, is_float: bool, path: Path) -> int:
+    low, high = levels.min(), levels.max()
+    problem = f"{path} holds levels from {low:.6g} to {high:.6g}, and does not say which is white"
+    whites, slack = ((1, 255, 65535), _OVERSHOOT) if is_float else ((255, 65535), 0)
+    for white in whites:
+        if high <= (1 + slack) * white:
+            if low < -slack * white:
+                break
+            if white != 1:
+                warnings.warn(f"{problem}; {white} is taken", stacklevel=1)
+            return white
+    raise StrayFileError(f"{problem}; save it with 8 or 16 bits, or give an array")

@@ -12,9 +12,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from snugnet.errors import InputError
-from snugnet.files import PathLike
+from snugnet.files import PathLike, note_read
 from snugnet.ir import Array, Value
 from snugnet.jobs.data.arrays import StrayFileError, as_input, fits, is_array_file, read_arrays
+from snugnet.jobs.data.folders import files_below
 from snugnet.jobs.data.images import Normalisation, read_image
 
 Source: TypeAlias = PathLike | Array | Mapping[str, Any] | Iterable[Any]
@@ -71,12 +72,16 @@ class _Reader:
             raise InputError(f"an input must be a path or an array, not {type(source).__name__}")
 
     def _folder(self, folder: Path) -> Iterator[Sample]:
-        for path in sorted(folder.rglob("*")):
-            if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts):
-                try:
-                    yield from self._file(path)
-                except StrayFileError as error:
-                    warnings.warn(f"skipped a file: {error}", stacklevel=2)
+        paths = list(files_below(folder))
+        # An output among the samples is refused now, and not when its turn comes.
+        for path in paths:
+            if path.suffix.lower() in (".npy", ".npz"):
+                note_read(path)
+        for path in paths:
+            try:
+                yield from self._file(path)
+            except StrayFileError as error:
+                warnings.warn(f"skipped a file: {error}", stacklevel=2)
 
     def _file(self, path: Path) -> Iterator[Sample]:
         return self.read(read_arrays(path), str(path)) if is_array_file(path) else self._cut([path], str(path))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from snugnet.codegen import compiler
 from snugnet.errors import InputError
-from snugnet.files import PathLike, atomic_writer
+from snugnet.files import PathLike, atomic_writers
 from snugnet.jobs.export import footprint
 from snugnet.jobs.export.cpus import Target
 from snugnet.jobs.export.header import header_text
@@ -76,11 +76,10 @@ class Exported:
         except OSError as error:
             raise InputError(f"cannot make the directory {directory}: {error.strerror}") from None
         object_path, header_path = self.paths(directory)
-        # Both are written before either appears, since an object with a stale header would overrun its arena.
-        with atomic_writer(object_path) as first, atomic_writer(header_path) as second:
-            for stream, content in ((first, self.object_code), (second, header)):
-                stream.write(content)
-                stream.flush()
+        # An object with a stale header would overrun its arena.
+        with atomic_writers(header_path, object_path) as (header_stream, object_stream):
+            header_stream.write(header)
+            object_stream.write(self.object_code)
 
     def to_json(self) -> dict[str, object]:
         names = "name cpu isa arithmetic float_abi flash_bytes arena_bytes stack_bytes io_bytes"

@@ -35,7 +35,11 @@ def report(
     report's page to. The page shows what `optimize` would do with `prefer`, and with `profile` each layer's time here.
     """
     require_model(model, "report")
-    outlook = Outlook.of(model, find_target(target))
+    with files.guarded():
+        if html is not None:
+            files.refuse_overwrite(html, *formats.data_files(model))
+            files.reserve(html)
+        outlook = Outlook.of(model, find_target(target))
     if require_npu:
         outlook.require_npu()
     graph, spans = model.graph, lifetimes(model.graph)
