@@ -11,7 +11,7 @@ from PIL import Image
 from support.cli import succeeds
 
 import snugnet
-from snugnet.cli import _snugnet
+from snugnet.cli.dispatch import _snugnet
 from snugnet.ir.text import parse
 
 ROOT = Path(__file__).parents[1]
