@@ -313,3 +313,10 @@ def test_the_report_counts_pads_macs_and_memory():
     assert (report.macs, report.peak_bytes) == (6 * 6 * 4 * 72, 6 * 6 * 4 * 5)
     assert [report.tensors[index].name for index in report.peak_tensors] == ["scores", "y"]
     assert report.delegation.delegated == 0 and report.cycles is None
+
+
+@pytest.mark.parametrize("line", ["reduce_max x axes=(1,2)", "reduce_min x axes=(3)", "neg x"])
+def test_neutron_takes_extremes_and_negation(line):
+    model = model_of(f"x = input : i8[1,8,8,4] q(0.023, -3)\ny = {line}\nreturn y")
+
+    assert snugnet.report(model, target="neutron-c").operators[0].placement == "npu"

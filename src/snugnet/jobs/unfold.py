@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from snugnet import consumers
 from snugnet.errors import UnsupportedError
 from snugnet.ir import Model
 from snugnet.jobs.arguments import require_model
 from snugnet.jobs.optimize.summary import Figures, Kept, Rewritten, Summary, micro_notes, rule_counts
 from snugnet.jobs.verify import verify_rewrite
 from snugnet.passes.engine import Trace
+from snugnet.passes.legalise.portable import make_portable
 from snugnet.passes.pads import unfold_dilation, unfold_padding
 
 
@@ -25,8 +27,18 @@ def unfold(model: Model, *, dilation: bool = False) -> Rewritten:
             unfold_dilation(graph, trace)
         unfold_padding(graph, trace=trace)
     kept = tuple(Kept(op.output.name, reason) for op, reasons in trace.declined.items() for reason in reasons.values())
+    make_portable(result, trace)
     verification = verify_rewrite(model, result)
     figures, notes = (Figures.of(model), Figures.of(result)), micro_notes(model, result)
     return Rewritten(
-        result, Summary(*figures, rule_counts(trace), kept, verification, notes=notes, subject="implicit padding")
+        result,
+        Summary(
+            *figures,
+            rule_counts(trace),
+            kept,
+            verification,
+            notes=notes,
+            subject="implicit padding",
+            warnings=consumers.warnings(result),
+        ),
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from snugnet.consumers import runs_in_micro
 from snugnet.ir import Format, Graph, Op
 from snugnet.passes.constants import drop_identity
 from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Rule, Trace, apply_rules
@@ -128,14 +129,18 @@ class Chooser:
         placements = place(graph, self.target)
         cost = estimate(graph, placements, self.target)
         on_cpu = sum(not placement.on_npu for placement in placements.values())
-        return Score(len(defects(placements, self.target)), on_cpu, cost.total, cost.sram_bytes), cost
+        return Score(len(defects(graph, placements, self.target)), on_cpu, cost.total, cost.sram_bytes), cost
 
     def _best(self, trials: list[Trial]) -> Trial | None:
         def rank(trial: Trial) -> tuple[float, ...]:
             return *trial.score.faults, trial.score.sram_bytes * self.saves_memory, trial.score.cycles
 
         gains = [trial for trial in trials[1:] if self._is_gain(trials[0].score, trial.score)]
-        return min(gains, key=rank, default=None)
+        return next((trial for trial in sorted(gains, key=rank) if not self._loses_micro(trials[0], trial)), None)
+
+    def _loses_micro(self, old: Trial, new: Trial) -> bool:
+        """Whether TFLite Micro, which runs what the NPU leaves and on which users check a file, could no longer."""
+        return self.format == "tflite" and not runs_in_micro(new.graph) and runs_in_micro(old.graph)
 
     def _is_gain(self, old: Score, new: Score) -> bool:
         if new.faults != old.faults:

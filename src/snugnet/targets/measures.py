@@ -98,6 +98,11 @@ def zero_point(op: Op) -> list[Reading]:
     return [point for value in data_inputs(op) if value.quant for point in value.quant.zero_points]
 
 
+@_measure(int, "the zero point of each output", Op)
+def output_zero_point(op: Op) -> list[Reading]:
+    return [point for value in op.outputs if value.quant for point in value.quant.zero_points]
+
+
 @_measure(float, "the greatest finite scale among the inputs, weights and outputs", Op)
 def greatest_scale(op: Op) -> float:
     quants = (value.quant for value in (*op.inputs, *op.outputs) if value.quant)

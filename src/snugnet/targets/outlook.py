@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from snugnet.consumers.vela.patterns import COMPILED
 from snugnet.errors import InputError, VerificationError
 from snugnet.ir import Graph, Model, Op
 from snugnet.passes.constants import FILE_CONSTANT_RULES
 from snugnet.passes.engine import apply_rules
 from snugnet.passes.qdq import collapse_qdq
 from snugnet.targets.cost.estimate import alignment_waste, estimate
+from snugnet.targets.cost.lowering import has_cost
 from snugnet.targets.placement import Placement, place
 from snugnet.targets.target import Target
-from snugnet.targets.vela.defects import defects
-from snugnet.targets.vela.patterns import COMPILED
+from snugnet.targets.vela.defects import defects, interface_defects
 
 _MOST_NAMED = 3
 
@@ -37,14 +38,15 @@ class Outlook:
     cycles: dict[Op, float] | None
     sram_bytes: int | None
     wasted_macs: dict[Op, int]
+    no_estimate: str | None
+    """Why an Ethos-U has none."""
 
     @classmethod
     def of(cls, model: Model, target: Target) -> Outlook:
         graph, twins = _as_compiled(model, target)
         placements = place(graph, target)
-        # The cost depends on the layout, which conversion changes, and nothing is known of a compiled subgraph.
-        is_estimable = target.vela and model.format == "tflite" and all(op.kind != COMPILED for op in graph)
-        cost = estimate(graph, placements, target) if is_estimable else None
+        no_estimate = _why_no_estimate(model, placements) if target.vela else None
+        cost = estimate(graph, placements, target) if target.vela and not no_estimate else None
         # Where several operators became one, the cost goes to one of them, and to the one of that kind if there is one.
         bearers = {twin: op for op, twin in sorted(twins.items(), key=lambda pair: pair[0].kind == pair[1].kind)}
         own = {op: twin for twin, op in bearers.items()}
@@ -52,10 +54,11 @@ class Outlook:
         return cls(
             target,
             {op: placements[twins[op]] if op in twins else _UNUSED for op in model.graph},
-            tuple(map(str, defects(placements, target))),
+            (*map(str, defects(graph, placements, target)), *_other_defects(model, target)),
             {op: cost.cycles.get(twin, 0) for op, twin in own.items()} if cost else None,
             cost.sram_bytes if cost else None,
             {op: alignment_waste(twin, target.channel_alignment) for op, twin in delegated.items()},
+            no_estimate and f"There is no estimate of cycles and SRAM: {no_estimate}.",
         )
 
     @property
@@ -63,6 +66,10 @@ class Outlook:
         delegated = sum(placement.on_npu for placement in self.placements.values())
         subgraphs = {placement.subgraph for placement in self.placements.values()} - {None}
         return Delegation(len(subgraphs), delegated, len(self.placements) - delegated)
+
+    @property
+    def on_npu(self) -> set[Op]:
+        return {op for op, placement in self.placements.items() if placement.on_npu}
 
     @property
     def total_cycles(self) -> int | None:
@@ -86,6 +93,26 @@ _UNUSED = Placement(True, "nothing needs its result, so the compiler removes it"
 def require_an_npu(target: Target) -> None:
     if not target.has_npu:
         raise InputError("--require-npu needs a --target that has an NPU")
+
+
+def _other_defects(model: Model, target: Target) -> list[str]:
+    """Those of the interface and of the other graphs, which Vela compiles too."""
+    if target.vela is None:
+        return []
+    others = (graph for graph in model.graphs() if graph is not model.graph and model.format == "tflite")
+    found = (str(each) for graph in others for each in defects(graph, place(graph, target), target))
+    return [*interface_defects(model.graph, target), *found]
+
+
+def _why_no_estimate(model: Model, placements: dict[Op, Placement]) -> str | None:
+    if model.format != "tflite":
+        return "they depend on the layout, which a conversion to TFLite changes"
+    for op, placement in placements.items():
+        if op.kind == COMPILED:
+            return "Vela has compiled the model already"
+        if placement.subgraph is not None and not has_cost(op):
+            return f"the cost of {op.label} on the NPU is not known"
+    return None
 
 
 def _as_compiled(model: Model, target: Target) -> tuple[Graph, dict[Op, Op]]:

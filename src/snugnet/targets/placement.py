@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from snugnet.consumers.vela.patterns import COMPILED, VARIABLE_ACCESSES, space_to_batch_ends, variable_data
 from snugnet.errors import SnugnetError
 from snugnet.ir import Graph, Op, Value, ops
 from snugnet.ir.inference import output_shapes
+from snugnet.targets.cost.hardware import is_u85
 from snugnet.targets.partition import partition
 from snugnet.targets.target import Target
-from snugnet.targets.vela.patterns import COMPILED, space_to_batch_ends
 
 _SIZED_AXES = {
     "RESHAPE": slice(None),
@@ -63,9 +64,13 @@ def refusal(op: Op, target: Target) -> str | None:
 def place(graph: Graph, target: Target) -> dict[Op, Placement]:
     refusals = {op: refusal(op, target) for op in graph}
     taken = {op: "within the NPU's limits" for op in graph if refusals[op] is None}
-    removed = _size_arithmetic(graph, taken)
+    removed = dict.fromkeys(_size_arithmetic(graph, taken), "it computes a fixed shape, so the compiler removes it")
     if target.vela:
         taken |= {op: "already compiled by Vela" for op in graph if op.kind == COMPILED}
+        if is_u85(target.vela):
+            for handle in filter(_is_integer_variable, graph):
+                taken |= dict.fromkeys(handle.output.uses, "the NPU keeps an integer variable itself")
+                removed[handle] = "it names a variable that the NPU keeps, so the compiler removes it"
         for op in list(taken):
             taken |= dict.fromkeys(space_to_batch_ends(op) or (), "Vela makes it part of a dilated convolution")
 
@@ -76,10 +81,17 @@ def place(graph: Graph, target: Target) -> dict[Op, Placement]:
         subgraphs = [members for members in subgraphs if members not in idle]
 
     placements = {op: Placement(False, reason or "") for op, reason in refusals.items()}
-    placements |= dict.fromkeys(removed, Placement(True, "it computes a fixed shape, so the compiler removes it"))
+    placements |= {op: Placement(True, reason) for op, reason in removed.items()}
     for number, members in enumerate(subgraphs):
         placements |= {op: Placement(True, taken[op], number) for op in members}
     return placements
+
+
+def _is_integer_variable(op: Op) -> bool:
+    accesses = op.output.uses if op.kind == "VAR_HANDLE" and op.outputs else ()
+    return bool(accesses) and all(
+        each.kind in VARIABLE_ACCESSES and variable_data(each).dtype.kind in "iu" for each in accesses
+    )
 
 
 def _size_arithmetic(graph: Graph, taken: dict[Op, str]) -> set[Op]:

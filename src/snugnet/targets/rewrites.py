@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from snugnet.consumers.vela.patterns import MAX_STRIDE, absorbed_pad
 from snugnet.ir import Op, ops
 from snugnet.passes.engine import Editor, Outcome, Rule
-from snugnet.passes.legalise import convolutions, islands, means, movement, pools, selection, strides
+from snugnet.passes.legalise import convolutions, islands, means, movement, pools, selection, strides, types
 from snugnet.passes.shuffles import merge_channel_shuffle
-from snugnet.targets.vela.patterns import MAX_STRIDE, absorbed_pad
 
 _FEW_CHANNELS = 16
 """Up to here a layer leaves so much of the MAC array idle that more arithmetic may take less time."""
@@ -72,6 +72,9 @@ REWRITES = [
     Rewrite(movement.transpose_in_steps, _always),
     Rewrite(movement.transpose_by_slices, _always),
     Rewrite(movement.reshape_before_arg_reduce),
+    Rewrite(movement.arg_reduce_of_one_image),
+    Rewrite(types.rank_stored_values),
+    Rewrite(types.compute_in_int8),
     Rewrite(selection.gather_filters, _always),
     Rewrite(selection.scatter_filters, _always),
     Rewrite(selection.gather_by_convolution, _always),

@@ -15,6 +15,7 @@ from snugnet.jobs.calibration.prepare import prepare
 from snugnet.jobs.calibration.ranges import METHODS, RangeChooser
 from snugnet.jobs.calibration.selection import int8_operators, named_operators, stays_float, tail_operators
 from snugnet.jobs.calibration.sharing import choose_parameters
+from snugnet.jobs.calibration.softmax import even_softmaxes
 from snugnet.jobs.calibration.statistics import observe
 from snugnet.jobs.calibration.summary import QuantizationSummary
 from snugnet.jobs.data import Normalisation, Sample, Source, read_samples
@@ -68,6 +69,8 @@ def calibrate(model: Model, data: Source, format: Format, settings: Settings) ->
     first = [Sample(each.origin, [array.copy() for array in each.arrays]) for each in islice(samples, _TO_EQUALISE)]
     equalise(graph, first)
     statistics = observe(graph, chain(first, samples))
+    if format == "tflite":
+        kept |= even_softmaxes(graph, statistics.held)
 
     def attempt(method: str, kept_float: set[Op]) -> _Candidate:
         operators, chooser = int8_operators(graph, kept_float), RangeChooser(method, settings.percentile)

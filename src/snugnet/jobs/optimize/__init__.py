@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
+from snugnet.consumers import runs_in_micro
 from snugnet.formats.tflite.repairs import mend_quantised_axes, mend_stored_sizes
 from snugnet.ir import Model
 from snugnet.ir.memory import peak_bytes
@@ -18,7 +20,7 @@ from snugnet.jobs.optimize.summary import (
     open_size_notes,
     rule_counts,
 )
-from snugnet.jobs.optimize.target import fit_to_target, with_interface, with_npu_absorption
+from snugnet.jobs.optimize.target import fit_to_target, runtime_warnings, with_interface, with_npu_absorption
 from snugnet.jobs.verify import verify_rewrite
 from snugnet.jobs.wording import counted
 from snugnet.passes.constants import FILE_CONSTANT_RULES
@@ -72,15 +74,17 @@ def optimize(
     if mended := mend_quantised_axes(result):
         notes += (f"{counted(mended, 'tensor')} named a quantised axis that LiteRT refuses; now the right one.",)
     figures = Figures.of(given), Figures.of(result)
-    return Rewritten(
-        result, Summary(*figures, rule_counts(trace), kept, verification, trade, notes, npu=npu, ends=ends)
-    )
+    summary = Summary(*figures, rule_counts(trace), kept, verification, trade, notes, npu=npu, ends=ends)
+    return Rewritten(result, replace(summary, warnings=runtime_warnings(result, fitting.target)))
 
 
 def simplified(model: Model, prefer: Preference) -> tuple[Model, Trace]:
     """A copy with every rewrite that suits any target."""
     rules = [*FILE_CONSTANT_RULES, *pad_rules(Dialect.of(model.format, prefer))]
     result, trace = _rewritten(model, prefer, [*rules, *LAYOUT_RULES])
+    if model.format == "tflite" and not runs_in_micro(result.graph) and runs_in_micro(model.graph):
+        # A transposition can move on to a type for which TFLite Micro has none.
+        return _rewritten(model, prefer, rules)
     if (peak := peak_bytes(result.graph)) > peak_bytes(model.graph):
         # Moving a transposition can lengthen a tensor's life.
         unturned, unturned_trace = _rewritten(model, prefer, rules)

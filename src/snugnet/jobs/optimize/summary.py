@@ -6,9 +6,10 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from snugnet.consumers.micro import pads_with_zero
 from snugnet.ir import Model, Op
 from snugnet.ir.memory import peak_bytes
-from snugnet.ir.ops import Convolution, Deferred, Opaque, Pad, SpaceToBatch
+from snugnet.ir.ops import Convolution, Deferred, Opaque, Pad
 from snugnet.ir.types import element_count
 from snugnet.jobs.optimize.npu_summary import NpuSummary, QuantisedEnds
 from snugnet.jobs.verify.verdict import Verification
@@ -16,7 +17,6 @@ from snugnet.jobs.wording import bytes_text, columns, counted, some_of
 from snugnet.passes.constants import FILE_CONSTANT_RULES
 from snugnet.passes.engine import Trace, apply_rules
 from snugnet.passes.pads import PAD_RULES
-from snugnet.passes.pads.border import has_cells
 
 _PAD_NAMES = {"pad", "padv2", "mirror_pad"}
 
@@ -78,6 +78,8 @@ class Summary:
     npu: NpuSummary | None = None
     ends: QuantisedEnds | None = None
     """The inputs and outputs that `quantized_io` changed."""
+    warnings: tuple[str, ...] = ()
+    """What a runtime lacks or gets wrong in the result. Vela's defects are in `npu`."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -88,13 +90,15 @@ class Summary:
             "trade": asdict(self.trade) if self.trade else None,
             "npu": self.npu and self.npu.to_json(),
             "quantized_io": self.ends and self.ends.to_json(),
+            "warnings": list(self.warnings),
             "notes": list(self.notes),
             "verification": self.verification.to_json(),
         }
 
     def __str__(self) -> str:
         npu, ends = ([str(part)] if part else [] for part in (self.npu, self.ends))
-        parts = [self._table(), self._changes(), self._kept(), npu, ends, list(self.notes), [str(self.verification)]]
+        remarks = [*(f"Warning: {line}" for line in some_of(self.warnings)), *self.notes]
+        parts = [self._table(), self._changes(), self._kept(), npu, ends, remarks, [str(self.verification)]]
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
     def _table(self) -> list[str]:
@@ -138,10 +142,7 @@ def rule_counts(trace: Trace) -> dict[str, int]:
 
 def micro_notes(original: Model, rewritten: Model) -> tuple[str, ...]:
     """The one case in which a rewrite is meant to change what TFLite Micro computes."""
-    before, after = (
-        sum(isinstance(op, SpaceToBatch) and has_cells(op.padding) and op.input.real_zero != 0 for op in model.graph)
-        for model in (original, rewritten)
-    )
+    before, after = (sum(bool(pads_with_zero(op)) for op in model.graph) for model in (original, rewritten))
     if before == after:
         return ()
     wrong = "original" if before > after else "new"

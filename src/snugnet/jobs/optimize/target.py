@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from snugnet import consumers
+from snugnet.consumers.micro import missing_kernel
+from snugnet.consumers.vela.patterns import absorbed_pad
 from snugnet.ir import Model
 from snugnet.jobs.optimize.npu_summary import NpuFigures, NpuSummary, QuantisedEnd, QuantisedEnds
 from snugnet.jobs.optimize.summary import Kept
 from snugnet.passes.engine import Trace
 from snugnet.passes.legalise.interface import fix_sizes, quantise_ends
+from snugnet.passes.legalise.portable import make_portable
 from snugnet.passes.pads.dialect import GROWTH_ADVICE
 from snugnet.targets import Target
 from snugnet.targets.fitting import Fitting
 from snugnet.targets.outlook import Outlook
-from snugnet.targets.vela.patterns import absorbed_pad
 
 
 def with_interface(model: Model, fitting: Fitting, quantized_io: bool) -> tuple[Model, QuantisedEnds | None]:
@@ -37,8 +40,13 @@ def fit_to_target(given: Model, result: Model, fitting: Fitting, trace: Trace) -
     """Rewrite `result` in place, and compare it with the model as it was `given`."""
     target = fitting.target
     if not target.has_npu:
+        make_portable(result, trace)
         return None
     compiled = fitting.apply(result, trace)
+    spared = Outlook.of(result, target).on_npu
+    if consumers.runs_in_micro(given.graph):
+        spared = {op for op in spared if not missing_kernel(op)}
+    make_portable(result, trace, spared)
     before, after = Outlook.of(given, target), Outlook.of(result, target)
     if fitting.require_npu:
         after.require_npu()
@@ -46,7 +54,13 @@ def fit_to_target(given: Model, result: Model, fitting: Fitting, trace: Trace) -
     left = tuple(f"{op.label}: {'; '.join(reasons)}" for op, reasons in on_cpu.items())
     figures = NpuFigures.of(before), NpuFigures.of(after)
     failed = ("Vela could not compile the result, so it is not tuned",) if fitting.tune and not compiled else ()
-    return NpuSummary(target.name, *figures, left, (*after.defects, *failed), compiled, target.note)
+    note = " ".join(filter(None, (after.no_estimate, target.note)))
+    return NpuSummary(target.name, *figures, left, (*after.defects, *failed), compiled, note)
+
+
+def runtime_warnings(model: Model, target: Target) -> tuple[str, ...]:
+    """For the operators that stay on the CPU."""
+    return consumers.warnings(model, Outlook.of(model, target).on_npu if target.has_npu else ())
 
 
 def with_npu_absorption(kept: tuple[Kept, ...], model: Model, target: Target) -> tuple[Kept, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from snugnet import files, formats, runtime
+from snugnet import consumers, files, formats, runtime
 from snugnet.errors import UnsupportedError
 from snugnet.ir import Model, Op, Value, ops
 from snugnet.ir.memory import activation_bytes, lifetimes, live_bytes
@@ -61,7 +61,7 @@ def report(
         format=model.format,
         operators=operators,
         delegation=outlook.delegation,
-        warnings=(*outlook.defects, *_micro_warnings(model)),
+        warnings=(*outlook.defects, *consumers.warnings(model, outlook.on_npu)),
         pads=_pads(model, outlook.target),
         macs=sum(op.macs for op in operators),
         wasted_macs=sum(outlook.wasted_macs.values()),
@@ -73,7 +73,7 @@ def report(
         inputs=indices(graph.inputs),
         outputs=indices(graph.outputs),
         fallbacks=fallbacks,
-        notes=(*notes, *_target_notes(model, outlook.target)),
+        notes=(*notes, *_target_notes(model, outlook)),
         subject=Subject(model, outlook.target, preference(prefer), profile),
     )
     if html is not None:
@@ -128,18 +128,9 @@ def _fallbacks(model: Model) -> tuple[tuple[str, ...] | None, list[str]]:
         return None, [f"A Session cannot run this model: {error}"]
 
 
-def _micro_warnings(model: Model) -> list[str]:
-    return [
-        f"{op.label}: TFLite Micro fills its padding with 0, not the zero point {op.input.real_zero}, and so computes "
-        "a wrong border; optimize turns it into a dilation where it can"
-        for op in model.graph
-        if isinstance(op, ops.SpaceToBatch) and model.format == "tflite"
-        if op.input.quant and op.input.quant.per_tensor and op.input.real_zero and any(map(any, op.padding))
-    ]
-
-
-def _target_notes(model: Model, target: Target) -> list[str]:
-    notes = [target.note]
+def _target_notes(model: Model, outlook: Outlook) -> list[str]:
+    target = outlook.target
+    notes = [outlook.no_estimate, target.note]
     if target.format not in (None, model.format):
         notes.append(
             f"The compiler for {target.name} reads .{target.format} files only. These places are those of the same "

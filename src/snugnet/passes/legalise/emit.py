@@ -8,14 +8,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from snugnet.consumers.micro_kernels import MOST_JOINED
 from snugnet.ir import Op, Value
 from snugnet.ir.ops import Concat, Reshape, Slice, Spatial, Transpose, Windowed
 from snugnet.passes.engine import Applied, Editor
 
 MOST_PIECES = 1024
 """The most parts that a rule cuts one tensor into."""
-_MOST_JOINED = 10
-"""TFLite Micro's limit on the inputs of a concatenation."""
 
 
 def is_fixed(op: Op) -> bool:
@@ -64,8 +63,8 @@ def sliced(edit: Editor, value: Value, kept: Mapping[int, range]) -> Value:
 
 
 def joined(edit: Editor, parts: Sequence[Value], axis: int) -> Value:
-    if len(parts) > _MOST_JOINED:
-        size = -(-len(parts) // _MOST_JOINED) if len(parts) > _MOST_JOINED**2 else _MOST_JOINED
+    if len(parts) > MOST_JOINED:
+        size = -(-len(parts) // MOST_JOINED) if len(parts) > MOST_JOINED**2 else MOST_JOINED
         groups = [parts[start : start + size] for start in range(0, len(parts), size)]
         return joined(edit, [joined(edit, group, axis) for group in groups], axis)
     return parts[0] if len(parts) == 1 else edit.emit(Concat(list(parts), axis=axis), _stem(parts[0]))

@@ -172,6 +172,18 @@ def transpose_by_slices(op: Transpose, edit: Editor) -> Outcome:
     return conclude(edit, op, reshaped(edit, joined(edit, parts, join), op.output.sizes))
 
 
+@rule(ArgReduce)
+def arg_reduce_of_one_image(op: ArgReduce, edit: Editor) -> Outcome:
+    """The images of a batch, one below the other."""
+    sizes = op.input.sizes if is_fixed(op) else ()
+    if math.prod(sizes[:-3]) == 1 or op.axis != len(sizes) - 1:
+        return None
+    image = reshaped(edit, op.input, (math.prod(sizes[:-2]), *sizes[-2:]))
+    flat = op.clone([image], axis=2, keep_dims=False, name="")
+    indices = edit.emit(flat, f"{op.output.name}/part", dtype=op.output.dtype)
+    return conclude(edit, op, reshaped(edit, indices, op.output.sizes))
+
+
 @rule(Reshape)
 def reshape_before_arg_reduce(op: Reshape, edit: Editor) -> Outcome:
     """Reshape the narrow values, and not their 64-bit indices."""

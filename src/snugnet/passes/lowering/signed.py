@@ -22,20 +22,20 @@ def shift_to_int8(graph: Graph) -> None:
     for value in graph.values():
         if value.dtype != np.uint8 or value.quant is None:
             continue
-        signed = replace(value.type, dtype=np.dtype(np.int8), quant=_shifted(value.q))
+        signed = replace(value.type, dtype=np.dtype(np.int8), quant=shifted(value.q))
         maker = value.producer
         stays_unsigned = value.data is None and (maker is None or _sees_stored_values(maker))
         if not stays_unsigned and isinstance(maker, Pad):
             maker.fill -= _SHIFT
         if not stays_unsigned and value not in outputs and not any(map(_sees_stored_values, value.uses)):
-            value.type, value.data = signed, None if value.data is None else _shifted_data(value.data)
+            value.type, value.data = signed, None if value.data is None else shifted_data(value.data)
             continue
         twin = Value(graph.fresh_name(f"{value.name}_int8"), signed)
         for reader in value.readers:
             if not _sees_stored_values(reader):
                 graph.set_inputs(reader, [twin if each is value else each for each in reader.inputs])
         if value.data is not None:
-            twin.data = _shifted_data(value.data)
+            twin.data = shifted_data(value.data)
             continue
         place = graph.ops[0] if maker is None else graph.following(maker)
         if maker is not None and not stays_unsigned:
@@ -44,11 +44,11 @@ def shift_to_int8(graph: Graph) -> None:
         graph.add(Quantize([source], outputs=[result], rounding=Rounding.FLOAT), before=place)
 
 
-def _shifted(quant: Quant) -> Quant:
+def shifted(quant: Quant) -> Quant:
     return replace(quant, zero_points=tuple(point - _SHIFT for point in quant.zero_points))
 
 
-def _shifted_data(data: Array) -> Array:
+def shifted_data(data: Array) -> Array:
     return np.asarray(data ^ np.uint8(_SHIFT)).view(np.int8)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from snugnet.consumers.micro import int16_curve_wraps
 from snugnet.errors import UnsupportedError
 from snugnet.formats.tflite import refusal
 from snugnet.ir import Graph, Op, Quant
@@ -90,6 +91,11 @@ def int16_in_float(op: Op, edit: Editor) -> Outcome:
     if op.input.dtype != np.int16 or not is_quantized(op.input) or (isinstance(op, Pad) and op.mode == "constant"):
         return None
     return functions.compute_in_float(op, edit)
+
+
+@rule(Unary)
+def wide_curve_in_float(op: Unary, edit: Editor) -> Outcome:
+    return functions.compute_in_float(op, edit) if int16_curve_wraps(op) else None
 
 
 @rule(Unary, Binary)
@@ -193,6 +199,7 @@ _RULES: list[Rule[Any]] = [
     movement.drop_empty_parts,
     fuse_activation,
     int16_in_float,
+    wide_curve_in_float,
     functions.spell_power,
     lower_function,
     softmax_on_last_axis,

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from snugnet.ir import Graph, Op, Pads, Value
 from snugnet.ir.ops import BatchToSpace, Conv, Dequantize, MaxPool, Pad, Pool, SpaceToBatch
 from snugnet.ir.types import value_range
@@ -23,7 +25,7 @@ def unfold_padding(graph: Graph, where: Callable[[Op], bool] | None = None, trac
         if where is not None and not where(op):
             return None
         try:
-            return _unfold_space_to_batch(op, edit) if isinstance(op, SpaceToBatch) else unfold_window(op, edit)
+            return unfold_space_to_batch(op, edit) if isinstance(op, SpaceToBatch) else unfold_window(op, edit)
         except Obstacle as obstacle:
             return Declined(str(obstacle))
 
@@ -52,7 +54,7 @@ def unfold_window(op: Conv | Pool, edit: Editor) -> Applied | None:
     return edit.update(op, input=padded, **changes)
 
 
-def _unfold_space_to_batch(op: SpaceToBatch, edit: Editor) -> Applied | None:
+def unfold_space_to_batch(op: SpaceToBatch, edit: Editor) -> Applied | None:
     if not has_cells(op.padding) or op.input.shape is None:
         return None
     widths = (NO_CELLS, *op.padding, *[NO_CELLS] * (len(op.input.shape) - len(op.padding) - 1))
@@ -84,6 +86,8 @@ def spread_over_batch(conv: Conv, edit: Editor) -> Outcome:
     sizes = [size for size in conv.split(shape)[1] if isinstance(size, int)] if shape else []
     if max(conv.strides) > 1 or not conv.channels_last or not len(sizes) == len(blocks) == 2:
         return Declined(f"{conv.label} must be 2-D and channels-last, with a stride of 1 and a fixed image size")
+    if conv.input.dtype == np.int16:
+        return Declined(f"{conv.label} is int16, for which TFLite Micro has no space-to-batch")
     pads = own_pads(conv)
     crops = tuple((0, -(size + sum(pair)) % block) for size, pair, block in zip(sizes, pads, blocks, strict=True))
     padding = tuple((before, after + crop[1]) for (before, after), crop in zip(pads, crops, strict=True))

@@ -84,3 +84,7 @@ ACCELERATORS = {
     "ethos-u85-1024": _u85(1024, ((2, 2, 32), (1, 4, 32), (2, 4, 16)), ((2, 4, 16),), 16, 6.55),
     "ethos-u85-2048": _u85(2048, ((2, 2, 64), (1, 4, 64), (4, 4, 16)), ((4, 4, 16),), 32, 6.55),
 }
+
+
+def is_u85(accelerator: str) -> bool:
+    return accelerator.startswith("ethos-u85")

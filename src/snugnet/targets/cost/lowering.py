@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from snugnet.consumers.vela.patterns import MAX_STRIDE, VARIABLE_ACCESSES, absorbed_pad, is_unpadded, variable_data
 from snugnet.ir import Op, Value, ops
 from snugnet.passes.legalise.emit import is_fixed, simplest_transposition
 from snugnet.passes.pads.geometry import sweeps
@@ -15,14 +16,21 @@ from snugnet.targets.cost.hardware import Box
 from snugnet.targets.cost.storage import Storage, batch_of, box_of
 from snugnet.targets.cost.timing import Access, Step, Unit
 from snugnet.targets.placement import as_sized
-from snugnet.targets.vela.patterns import MAX_STRIDE, absorbed_pad, is_unpadded
 
 _SOFTMAX_STEPS = 30
 _ZERO_WEIGHT_BYTES = 0.15
 _STREAM_BYTES = 48
 
 
+def has_cost(op: Op) -> bool:
+    """Whether `steps_of` knows what Vela makes of the operator."""
+    return not isinstance(op, ops.Opaque) or op.kind in VARIABLE_ACCESSES
+
+
 def steps_of(op: Op, storage: Storage) -> Iterator[Step]:
+    if op.kind in VARIABLE_ACCESSES:
+        state = storage.access(variable_data(op))
+        yield Step("pool", state, replace(state, memory=storage.npu.external, bricks=False))
     if op in storage.free or isinstance(op, ops.Opaque | ops.Fill):
         return
     op = as_sized(op)

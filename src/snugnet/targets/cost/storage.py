@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Mapping
 from itertools import accumulate
 
+from snugnet.consumers.vela.patterns import MAX_STRIDE, absorbed_pad
 from snugnet.ir import Graph, Op, Value, ops
 from snugnet.ir.memory import activation_bytes, lifetimes
 from snugnet.targets.cost.hardware import Accelerator, Box
 from snugnet.targets.cost.timing import BRICK, Access, round_up
 from snugnet.targets.placement import Placement, as_sized
-from snugnet.targets.vela.patterns import MAX_STRIDE, absorbed_pad
 
 _VIEWS = (ops.View, ops.Identity)
 _CROWDED = 0.8

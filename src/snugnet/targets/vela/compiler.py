@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from snugnet import formats
+from snugnet.consumers.vela.patterns import COMPILED
 from snugnet.errors import InputError, SnugnetError
 from snugnet.files import write_bytes
-from snugnet.targets.vela.patterns import COMPILED
 
 _TIMEOUT_SECONDS = 600
 

@@ -8,6 +8,12 @@ COMPILED = "CUSTOM:ethos-u"
 """The custom operator that stands for a subgraph which Vela has compiled."""
 MAX_STRIDE = 3
 """The greatest stride of one NPU operation."""
+VARIABLE_ACCESSES = ("READ_VARIABLE", "ASSIGN_VARIABLE")
+
+
+def variable_data(access: Op) -> Value:
+    """The tensor that is read from a variable, or assigned to it."""
+    return (*access.inputs, *access.outputs)[-1]
 
 
 def is_unpadded(op: ops.Windowed) -> bool:

@@ -1,0 +1,120 @@
+"""The models on which Vela 5.2 crashes, or writes wrong code without a word."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from snugnet.consumers.flaws import Finding
+from snugnet.consumers.vela.patterns import MAX_STRIDE, absorbed_pad, space_to_batch_ends
+from snugnet.formats.tflite.records import TensorRecord
+from snugnet.ir import Graph, Op, ops
+from snugnet.ir.ops.base import known_product
+
+
+@dataclass(frozen=True)
+class Vela:
+    """The compiler for an Ethos-U85, or else for a U55 or U65. `on_npu` says which operators it takes."""
+
+    is_u85: bool
+    on_npu: Callable[[Op], bool]
+
+    def problems(self, op: Op) -> Iterator[str]:
+        yield from _refusals(op)
+        if self.on_npu(op):
+            yield from _crashes(op)
+            yield from _miscompiles(op)
+        if not self.is_u85:
+            yield from self._older_npus_problems(op)
+
+    def findings(self, graph: Graph) -> list[Finding]:
+        return [Finding(op, problem) for op in graph for problem in self.problems(op)]
+
+    def interface_problems(self, graph: Graph) -> Iterator[str]:
+        for value in dict.fromkeys((*graph.inputs, *graph.outputs)):
+            if value.dtype == bool and not self.is_u85:
+                yield f"tensor {value.name!r}: Vela crashes on a model with an input or an output of type bool"
+
+    def _older_npus_problems(self, op: Op) -> Iterator[str]:
+        if self.on_npu(op):
+            yield from _older_npus_crashes(op)
+            if isinstance(op, ops.Transpose) and op.input.dtype == np.uint8 and _moves_cells(op):
+                yield "Vela writes wrong code, with no warning: it clamps a uint8 transpose to 127"
+        elif isinstance(op, ops.View) and op.input.dtype == np.int64:
+            maker = op.input.producer
+            if isinstance(maker, ops.ArgReduce) and self.on_npu(maker):
+                yield "Vela gives this reshape of an arg-max an int32 input, and TFLite Micro then refuses the file"
+
+
+def _moves_cells(op: ops.Transpose) -> bool:
+    wide = [axis for axis in op.order if op.input.shape is None or op.input.shape[axis] != 1]
+    return wide != sorted(wide)
+
+
+def _refusals(op: Op) -> Iterator[str]:
+    refuses = "Vela refuses the whole model, because"
+    for value in (*op.inputs, *op.outputs):
+        if value.quant is not None and math.inf in value.quant.scales:
+            yield f"{refuses} {value.name!r} has an infinite scale"
+            return
+    if op.kind in ("hard_swish", "arg_max") and op.input.dtype.itemsize != 1:
+        yield f"{refuses} this {op.kind.replace('_', ' ')} is not 8 bits wide"
+    if op.kind == "UNIDIRECTIONAL_SEQUENCE_LSTM" and op.input.dtype not in (np.int8, np.int16):
+        yield f"{refuses} this LSTM is neither int8 nor int16"
+    record = op.input.source if isinstance(op, ops.Reshape) and op.output.shape else None
+    if isinstance(record, TensorRecord) and record.table["shape"] is None:
+        yield f"{refuses} the file gives no shape for the input of this reshape"
+
+
+def _crashes(op: Op) -> Iterator[str]:
+    if op.kind != "prelu" or op.input.dtype != np.uint8 or op.input.quant == op.output.quant:
+        return
+    stored, quant = op.inputs[1].data, op.inputs[1].quant
+    if stored is None or quant is None or not stored.size or stored.min() == stored.max():
+        return
+    if (int(stored.max()) - quant.zero_points[0]) * quant.scales[0] <= 1:
+        yield "Vela crashes on a uint8 PReLU that rescales, and has several slopes of at most 1"
+
+
+def _older_npus_crashes(op: Op) -> Iterator[str]:
+    if op.kind == "arg_max" and known_product((op.input.shape or ())[:-3]) > 1:
+        yield "Vela crashes on an arg-max of more than one image"
+    if isinstance(op, ops.Resize) and op.input.type.is_static:
+        batch, sizes, _ = op.split(op.input.sizes)
+        if batch > 1 and max(sizes) > 1 and op.input.shape != op.output.shape:
+            yield "Vela crashes on a resize of more than one image"
+    if not isinstance(op, ops.Conv) or op.kind != "conv" or not op.output.type.is_static:
+        return
+    counts = op.split(op.output.sizes)[1]
+    if any(stride > MAX_STRIDE and count > 1 for stride, count in zip(op.strides, counts, strict=True)):
+        if op.groups > 1:
+            yield f"Vela crashes on a grouped convolution with a stride above {MAX_STRIDE}"
+        elif absorbed_pad(op):
+            yield f"Vela crashes on a pad before a convolution with a stride above {MAX_STRIDE}"
+
+
+def _miscompiles(op: Op) -> Iterator[str]:
+    if isinstance(op, ops.Pad) and op.mode != "constant" and any(map(any, (*op.widths[:-3], op.widths[-1]))):
+        yield "Vela writes wrong code, with no warning, for a mirror pad on the channels or the batch"
+    ends = space_to_batch_ends(op)
+    if ends and isinstance(op, ops.Conv) and not _is_centred(op, *ends):
+        yield "Vela writes wrong code, with no warning: it ignores the pads of the space-to-batch around it"
+
+
+def _is_centred(conv: ops.Conv, first: Op, last: Op) -> bool:
+    """Whether the windows start where Vela puts them, which is with half of all the padding in front."""
+    assert isinstance(first, ops.SpaceToBatch) and isinstance(last, ops.BatchToSpace)
+    own = conv.pads_for(conv.input.shape)
+    if own is None or not (first.input.type.is_static and last.output.type.is_static):
+        return True
+    # A one-dimensional signal lies along whichever axis the kernel extends on.
+    axes = range(2) if len(first.blocks) == 2 else [conv.spans.index(max(conv.spans))]
+    for index, axis in enumerate(axes):
+        block = first.blocks[index]
+        total = last.output.sizes[1 + index] + (conv.spans[axis] - 1) * block - first.input.sizes[1 + index]
+        if first.padding[index][0] + own[axis][0] * block - last.crops[index][0] != max(total, 0) // 2:
+            return False
+    return True
