@@ -17,7 +17,7 @@ def demo(tmp_path_factory):
     return snugnet.demo(save=tmp_path_factory.mktemp("demo") / "new")
 
 
-def test_the_demo_loses_its_pads_and_gives_the_chips_scores(demo):
+def test_the_demo_loses_its_pads_and_gives_micros_scores(demo):
     pytest.importorskip("tflite_micro")
     original, optimized, image = demo.saved
     pads = [sum(isinstance(op, Pad) for op in snugnet.load(path).graph) for path in (original, optimized)]

@@ -65,7 +65,7 @@ def rounding_shift(values: Integers, bits: Integers) -> Array:
 
 
 def scale_double(values: Integers, multiplier: Multiplier) -> Array:
-    """values · multiplier with two roundings, in 32 bits: a left shift that overflows wraps, as on the chip."""
+    """values · multiplier with two roundings, in 32 bits: a left shift that overflows wraps, as in TFLite Micro."""
     mantissa, exponent = multiplier
     if np.any(exponent > 0):
         values = wrap32(values << np.maximum(exponent, 0))
