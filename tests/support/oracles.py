@@ -62,28 +62,37 @@ def tflite(data):
     return run
 
 
-def onnxruntime(data, *, optimize=True):
-    """ONNX Runtime, kept off the kernels that saturate on AVX2. Without `optimize` it runs each node as written."""
+def _onnxruntime(data, settings, optimize=True):
     ort = pytest.importorskip("onnxruntime")
     ort.disable_telemetry_events()
-
-    def open_session(precise):
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 4
-        options.add_session_config_entry("session.x64quantprecision", str(int(precise)))
-        options.add_session_config_entry("session.qdqisint8allowed", str(int(not precise)))
-        if not optimize:
-            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        return ort.InferenceSession(bytes(data), options, providers=["CPUExecutionProvider"], enable_fallback=False)
-
-    try:
-        session = open_session(precise=True)
-    except Exception:
-        # The precise mode turns int8 weights into uint8, for which int8 inputs have no kernel. Those never saturate.
-        session = open_session(precise=False)
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    for name in settings:
+        options.add_session_config_entry(f"session.{name}", "1")
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = ort.InferenceSession(bytes(data), options, providers=["CPUExecutionProvider"], enable_fallback=False)
     names = [entry.name for entry in session.get_inputs()]
     return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def plain_onnxruntime(data):
+    """ONNX Runtime with its default settings."""
+    return _onnxruntime(data, [])
+
+
+def precise_onnxruntime(data):
+    return _onnxruntime(data, ["x64quantprecision"])
+
+
+def onnxruntime(data, *, optimize=True):
+    """ONNX Runtime, kept off the kernels that saturate on AVX2. Without `optimize` it runs each node as written."""
+    try:
+        return _onnxruntime(data, ["x64quantprecision"], optimize)
+    except Exception:
+        # The precise mode turns int8 weights into uint8, for which int8 inputs have no kernel. Those never saturate.
+        return _onnxruntime(data, ["qdqisint8allowed"], optimize)
 
 
 def isolated(oracle, data):
@@ -94,7 +103,7 @@ def isolated(oracle, data):
 def _run_in_child(oracle, data, inputs):
     if not hasattr(os, "fork"):
         pytest.skip("needs fork")
-    for module in {micro: ["tflite_micro"], litert: ["ai_edge_litert.interpreter"]}.get(oracle, []):
+    for module in {micro: ["tflite_micro"], litert: ["ai_edge_litert.interpreter"]}.get(oracle, ["onnxruntime"]):
         pytest.importorskip(module)
     source, sink = os.pipe()
     if not (child := os.fork()):

@@ -42,6 +42,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
         callback=_parse_shapes,
         help="Fix an input's open sizes, in the layout of MODEL. In a .tflite an open batch is otherwise 1.",
     ),
+    click.option("--opset", type=int, help="The opset of an .onnx file. By default an ONNX model keeps its own."),
     click.option(
         "--calibration",
         metavar="DATA",

@@ -6,6 +6,7 @@ from snugnet import consumers
 from snugnet.errors import UnsupportedError
 from snugnet.ir import Model
 from snugnet.jobs.arguments import require_model
+from snugnet.jobs.mending import mend
 from snugnet.jobs.optimize.summary import Figures, Kept, Rewritten, Summary, micro_notes, rule_counts
 from snugnet.jobs.verify import verify_rewrite
 from snugnet.passes.engine import Trace
@@ -28,6 +29,7 @@ def unfold(model: Model, *, dilation: bool = False) -> Rewritten:
         unfold_padding(graph, trace=trace)
     kept = tuple(Kept(op.output.name, reason) for op, reasons in trace.declined.items() for reason in reasons.values())
     make_portable(result, trace)
+    mend(result, trace)
     verification = verify_rewrite(model, result)
     figures, notes = (Figures.of(model), Figures.of(result)), micro_notes(model, result)
     return Rewritten(
@@ -39,6 +41,6 @@ def unfold(model: Model, *, dilation: bool = False) -> Rewritten:
             verification,
             notes=notes,
             subject="implicit padding",
-            warnings=consumers.warnings(result),
+            warnings=(*verification.warnings, *consumers.warnings(result)),
         ),
     )

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from snugnet.ir import Array, Op, Value
+from snugnet.ir import Array, Op, Quant, Value
 from snugnet.ir.ops import Activation, BatchNorm, Binary, Conv, Expand, FullyConnected, MatMul, Tile, WeightLayout
 from snugnet.passes.activations import recognise_activation
 from snugnet.passes.clamps import fuse_activation
@@ -19,7 +19,9 @@ from snugnet.passes.engine import Editor, Outcome, Rule, rule
 from snugnet.passes.operands import (
     Layer,
     channel_axis,
+    dequantised,
     real_constant,
+    restored,
     stored_constant,
     unit_count,
     units_axis,
@@ -114,11 +116,27 @@ def _scaled_operands(layer: Layer, affine: Affine, edit: Editor) -> list[Value]:
     if bias is None or not (np.isfinite(factor).all() and np.isfinite(offset).all()):
         return []
     if np.any(factor != 1):
-        if weights.data is None or weights.dtype.kind != "f":
+        if weights.data is not None and weights.dtype.kind == "f":
+            weights = edit.constant(weights.name, _scaled_weights(layer, factor).astype(weights.dtype))
+        elif rescaled := _rescaled_weights(layer, factor):
+            weights = restored(edit, weights, *rescaled)
+        else:
             return []
-        weights = edit.constant(weights.name, _scaled_weights(layer, factor).astype(weights.dtype))
     stem = f"{layer.output.name}_bias" if layer.bias is None else layer.bias.name
     return [weights, edit.constant(stem, (bias.reshape(-1) * factor + offset).astype(dtype))]
+
+
+def _rescaled_weights(layer: Layer, factor: Array) -> tuple[Array, Quant] | None:
+    """Dequantised weights take the factor into their scales, and its sign into their stored values."""
+    stored, axis = dequantised(layer.weights), units_axis(layer)
+    if stored is None or stored.data is None or stored.q.axis not in (None, axis) or stored.sizes[axis] != len(factor):
+        return None
+    scales, zero_points = stored.q.broadcast(stored.data.ndim)
+    signs = np.sign(factor).astype(np.int64).reshape([-1 if n == axis else 1 for n in range(stored.data.ndim)])
+    data = (stored.data - zero_points) * signs + zero_points
+    quant = Quant.of(scales.reshape(-1) * np.where(factor, np.abs(factor), 1), zero_points, axis)
+    is_exact = np.array_equal(data.astype(stored.dtype), data) and all(0 < scale < math.inf for scale in quant.scales)
+    return (data.astype(stored.dtype), quant) if is_exact else None
 
 
 def _scaled_weights(layer: Layer, factor: Array) -> Array:

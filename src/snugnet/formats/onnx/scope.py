@@ -90,7 +90,8 @@ class Scope:
 
     def _literal(self, array: Array) -> str:
         key = (array.dtype.str, array.shape, array.tobytes())
-        if key not in self._literals:
+        # With session.x64quantprecision, ONNX Runtime fails on an int8 zero point that several constants share.
+        if key not in self._literals or array.dtype == "int8":
             self._literals[key] = self._names.fresh("constant")
             self.added.append((self.position, self._literals[key], array))
         return self._literals[key]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -78,14 +79,18 @@ def _check_signatures(root: Table) -> None:
 
 
 def _read_graph(data: bytes, table: Table, codes: Sequence[Table], buffers: Sequence[Array | None]) -> Graph:
+    inputs = set(table["inputs"] or ())
+    fed = [tensor for index, tensor in enumerate(table["tensors"] or ()) if index in inputs]
+    reader = partial(_GraphReader, data, table, codes, buffers)
     try:
-        return _GraphReader(data, table, codes, buffers).read()
-    except ModelError:
         # A model that takes any image size stores sizes of 1, which its own windows may not fit.
-        signatures = (tensor["shape_signature"] or () for tensor in table["tensors"] or ())
-        if not any(min(signature, default=0) < 0 for signature in signatures):
+        if any(min((tensor["shape_signature"] or ())[1:], default=0) < 0 for tensor in fed):
+            reader().read(follow_sizes=False)
+        return reader().read()
+    except ModelError:
+        if not any(min(tensor["shape_signature"] or (0,)) < 0 for tensor in table["tensors"] or ()):
             raise
-    return _GraphReader(data, table, codes, buffers).read(open_sizes=True)
+    return reader().read(open_sizes=True)
 
 
 def _settle_ranks(op: Op) -> None:
@@ -114,7 +119,6 @@ class _GraphReader:
     def __init__(self, data: bytes, table: Table, codes: Sequence[Table], buffers: Sequence[Array | None]) -> None:
         self.data, self.table, self.codes = data, table, codes
         self.operators: Sequence[Table] = table["operators"] or ()
-        self.sizes = StoredSizes()
         self.values: list[Value] = []
         self.records: list[TensorRecord] = []
         tensors, fed = table["tensors"] or (), set(table["inputs"] or ())
@@ -127,7 +131,7 @@ class _GraphReader:
     def tensors(self, indices: Sequence[int] | None, owner: str) -> list[Value]:
         return [_entry(self.values, index, owner, "tensor") for index in indices or ()]
 
-    def read(self, open_sizes: bool = False) -> Graph:
+    def read(self, open_sizes: bool = False, follow_sizes: bool = True) -> Graph:
         record = SubgraphRecord(
             self.table | {"tensors": None, "operators": None}, len(self.values), len(self.operators)
         )
@@ -144,8 +148,11 @@ class _GraphReader:
             if value.data is None and value.type.nbytes == 0:
                 value.data = np.zeros(value.sizes, value.dtype)
 
+        sizes = StoredSizes()
         for index, table in enumerate(self.operators):
-            graph.add(self.operator(index, table))
+            graph.add(op := self.operator(index, table))
+            if follow_sizes:
+                sizes.settle(op)
         for index in sorted(unfed):
             _provide_state(graph, self.values[index], self.records[index])
         validate(graph)
@@ -168,7 +175,6 @@ class _GraphReader:
                 self.values[n].type = self.values[n].type.with_shape(None)
         op = read_operator(name, self.with_custom_options(table), operands, outputs)
         _settle_ranks(op)
-        self.sizes.settle(op)
         return op
 
     def with_custom_options(self, table: Table) -> Table:

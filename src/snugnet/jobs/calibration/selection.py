@@ -45,7 +45,9 @@ def int8_operators(graph: Graph, kept_float: set[Op]) -> set[Op]:
     able = {op for op in graph if op not in kept_float and _has_int8_form(op)}
     chosen = {op for op in able if not selects_cells(op)}
     for op in graph:
-        if op in able and all(value.producer in chosen or value.data is not None for value in data_inputs(op)):
+        # An input of the model that an int8 operator reads is at hand in int8, to be joined to such a result.
+        others = [value for value in data_inputs(op) if value.producer is not None or chosen.isdisjoint(value.uses)]
+        if op in able and others and all(value.producer in chosen or value.data is not None for value in others):
             chosen.add(op)
     outputs = set(graph.outputs)
     for op in reversed(graph.ops):

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import cast
 
+from snugnet.consumers.onnx_runtime import NEWEST_OPSET
 from snugnet.errors import InputError
 from snugnet.formats import without_calls
+from snugnet.formats.read_back import read_back
 from snugnet.ir import Format, Graph, Model
 from snugnet.jobs.arguments import preference, require_model
 from snugnet.jobs.calibration import Settings, calibrate
-from snugnet.jobs.convert.check import measure
 from snugnet.jobs.convert.sizes import InputShapes, fix_sizes
-from snugnet.jobs.convert.stages import refuse_opaque, run_stages
+from snugnet.jobs.convert.smaller import measure_within_limits
+from snugnet.jobs.convert.stages import refuse_opaque, run_stages, use_opset
 from snugnet.jobs.convert.summary import ConversionSummary, Converted, End
 from snugnet.jobs.data import Normalisation, PerChannel, Source
 from snugnet.jobs.optimize import optimize
+from snugnet.jobs.verify import verify_rewrite
 from snugnet.passes.constants import FILE_CONSTANT_RULES
 from snugnet.passes.engine import apply_rules
 from snugnet.passes.inlining import INLINING_RULES, may_be_inlined
@@ -27,6 +31,7 @@ from snugnet.targets.fitting import Fitting
 __all__ = ["ConversionSummary", "Converted", "convert"]
 
 _PERCENTILE = 99.99
+_OLDEST_OPSET = 7
 
 
 def convert(
@@ -47,11 +52,13 @@ def convert(
     quantized_io: bool = False,
     align_channels: bool = False,
     require_npu: bool = False,
+    opset: int | None = None,
 ) -> Converted:
     """Convert to `format`, "tflite" or "onnx", verify the outcome and optimise it. `model` stays as it is.
 
     The default is "tflite", or "onnx" for a TFLite model. A model that becomes TFLite takes and gives its images
     channels-last, unless `keep_io_layout`. `input_shape` fixes open sizes: one shape, or shapes by the inputs' names.
+    `opset` is that of an ONNX result.
 
     With `calibration`, sample inputs in the model's own layout, a float model is quantised to int8 first. `mean` and
     `std` normalise images. `ranges` is "minmax", "percentile", "mse", or "auto" for whichever leaves the least noise
@@ -67,8 +74,9 @@ def convert(
     # A mistake in these must not wait for a long calibration to show.
     fitting = Fitting(find_target(target), preference(prefer) == "memory", tune, align_channels, require_npu)
     fitting.check_format(Model(Graph(), wanted))
+    _check_opset(opset, wanted)
     source = model.format
-    if wanted != source or calibration is not None:
+    if wanted != source or calibration is not None or opset is not None:
         model = without_calls(model)
     if wanted != source:
         refuse_opaque(op for op in model.graph if not may_be_inlined(op))
@@ -93,10 +101,17 @@ def convert(
     measurement, turned, float_reasons = None, set[str](), []
     if wanted != model.format:
         _name_apart(model.graph)
-        stages = run_stages(model.graph, wanted, turn_interface=not keep_io_layout)
+        run = partial(run_stages, format=wanted, turn_interface=not keep_io_layout, opset=opset)
+        stages = run(model.graph)
         model, turned, float_reasons = stages.result, set(stages.orders), stages.float_reasons
-        measurement = measure(stages)
+        measurement = measure_within_limits(stages, run)
         del stages
+    elif opset is not None:
+        original, model = model, model.copy()
+        use_opset(model, opset)
+        # This gives the reason, if the opset lacks an operator.
+        read_back(model)
+        verify_rewrite(original, model)
 
     optimized = optimize(
         model,
@@ -116,6 +131,13 @@ def convert(
             source, wanted, ends, operators, tuple(float_reasons), measurement, optimized.report, quantization
         ),
     )
+
+
+def _check_opset(opset: int | None, format: Format) -> None:
+    if opset is not None and format != "onnx":
+        raise InputError("an opset applies only to an ONNX result")
+    if opset is not None and not (isinstance(opset, int) and _OLDEST_OPSET <= opset <= NEWEST_OPSET):
+        raise InputError(f"the opset must be from {_OLDEST_OPSET} to {NEWEST_OPSET}, not {opset!r}")
 
 
 def _name_apart(graph: Graph) -> None:

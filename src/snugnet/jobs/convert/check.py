@@ -26,8 +26,6 @@ from snugnet.reference import evaluate, evaluate_op
 from snugnet.reference.quantization import dequantize, is_quantized, quantize
 
 FLOAT_TOLERANCE = 1e-3
-MOST_MACS = 30 * 10**9
-"""The reference would take minutes over a larger model."""
 _MOST_STEPS = 2
 _TIES = 1e-3
 """The share of indices or flags that may differ, as floats that are all but equal can compare either way."""
@@ -61,12 +59,12 @@ class Measurement:
     a model without any."""
     approximations: tuple[Approximation, ...]
     outputs: tuple[OutputGap, ...]
+    smaller_inputs: tuple[tuple[int, ...], ...] = ()
+    """The shapes at which a model was checked that is too large to run as it is."""
 
 
-def measure(stages: Stages) -> Measurement | None:
-    """Raises VerificationError if a stage differs by more than rounding. None if the model is too large to run."""
-    if sum(op.macs() for op in stages.fused) > MOST_MACS:
-        return None
+def measure(stages: Stages) -> Measurement:
+    """Raises VerificationError if a stage differs by more than rounding."""
     trial, result = Trial(seed=0, number=0), stages.result.graph
     inputs = [trial.tensor(value) for value in stages.original.inputs]
     turned_inputs = _turned(stages.original.inputs, inputs, stages.orders)

@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from snugnet import formats, reference
+from snugnet import reference
+from snugnet.consumers.onnx_runtime import TYPED_QUANTISERS_OPSET
 from snugnet.errors import UnsupportedError
+from snugnet.formats.read_back import read_back
 from snugnet.ir import Format, Graph, Model, ops
-from snugnet.passes.constants import CONSTANT_RULES
+from snugnet.passes.constants import CONSTANT_RULES, FILE_CONSTANT_RULES
 from snugnet.passes.engine import apply_rules
 from snugnet.passes.fit import fit_to_format
 from snugnet.passes.fusion import FUSION_RULES
+from snugnet.passes.inlining import inline_definition
 from snugnet.passes.layout import to_channels_first, to_channels_last
 from snugnet.passes.layout.orders import Order
 from snugnet.passes.lowering import onnx, tflite
+from snugnet.passes.lowering.onnx_runtime import move_before_dequantising, pool_in_floor_mode
 from snugnet.passes.pads import PAD_RULES
 from snugnet.passes.pixel_shuffles import recognise_pixel_shuffle
 from snugnet.passes.qdq import collapse_qdq
@@ -45,7 +49,7 @@ def refuse_opaque(operators: Iterable[ops.Op]) -> None:
             raise UnsupportedError(f"cannot convert {op.label}: {op.reason}")
 
 
-def run_stages(original: Graph, format: Format, turn_interface: bool) -> Stages:
+def run_stages(original: Graph, format: Format, turn_interface: bool, opset: int | None = None) -> Stages:
     fused = original.copy()
     float_reasons = collapse_qdq(fused).reasons()
     apply_rules(fused, [*CONSTANT_RULES, *PAD_RULES, *FUSION_RULES])
@@ -66,7 +70,27 @@ def run_stages(original: Graph, format: Format, turn_interface: bool) -> Stages:
     lower = tflite.lower_to_tflite if format == "tflite" else onnx.lower_to_onnx
     lower(lowered.graph)
     fit_to_format(lowered)
-    return Stages(original, fused, turned, formats.load(formats.to_bytes(lowered)), orders, float_reasons)
+    if format == "onnx":
+        use_opset(lowered, opset or _usual_opset(lowered.graph))
+    return Stages(original, fused, turned, read_back(lowered), orders, float_reasons)
+
+
+def use_opset(model: Model, opset: int) -> None:
+    """Change the opset of an ONNX model in place. Simpler operators take the place of composite ones."""
+    from snugnet.formats.onnx.opsets import opset_of, set_opset
+
+    if opset_of(model) != opset:
+        if any(isinstance(op, ops.Composite) for op in model.graph):
+            apply_rules(model.graph, [*FILE_CONSTANT_RULES, inline_definition])
+        for graph in model.graphs() if model.source else ():
+            apply_rules(graph, [*FILE_CONSTANT_RULES, move_before_dequantising, pool_in_floor_mode])
+        set_opset(model, opset)
+
+
+def _usual_opset(graph: Graph) -> int:
+    """The newest in which ONNX Runtime opens every int8 graph, unless 16-bit tensors need the next."""
+    has_wide_tensors = any(value.quant is not None and value.dtype.itemsize == 2 for value in graph.values())
+    return TYPED_QUANTISERS_OPSET if has_wide_tensors else TYPED_QUANTISERS_OPSET - 1
 
 
 def _obstacle(op: ops.Op, graph: Graph) -> str | None:

@@ -8,8 +8,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from snugnet.ir import Format, Model, Value
+from snugnet.ir.types import shape_text
 from snugnet.jobs.calibration import QuantizationSummary
-from snugnet.jobs.convert.check import FLOAT_TOLERANCE, MOST_MACS, Measurement, OutputGap
+from snugnet.jobs.convert.check import FLOAT_TOLERANCE, Measurement, OutputGap
+from snugnet.jobs.convert.smaller import MOST_MACS
 from snugnet.jobs.optimize import Summary
 from snugnet.jobs.verify.rewrites import NOTHING_REWRITTEN
 from snugnet.jobs.wording import counted
@@ -45,6 +47,16 @@ class ConversionSummary:
     quantization: QuantizationSummary | None = None
     """The report of `snugnet.quantize`, if the model was calibrated."""
 
+    @property
+    def _unchecked(self) -> tuple[str, ...]:
+        if self.measurement is not None or self.source == self.format:
+            return ()
+        return (f"the conversion is not verified: it has over {MOST_MACS // 10**9} GMAC, and takes no smaller input",)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return (*self._unchecked, *self.optimization.warnings)
+
     def to_json(self) -> dict[str, Any]:
         return {
             "source": self.source,
@@ -54,6 +66,7 @@ class ConversionSummary:
             "float_reasons": list(self.float_reasons),
             "measurement": self.measurement and asdict(self.measurement),
             "quantization": self.quantization and self.quantization.to_json(),
+            "warnings": list(self.warnings),
             "optimization": self.optimization.to_json(),
         }
 
@@ -76,10 +89,12 @@ class ConversionSummary:
     def _check(self) -> Iterator[str]:
         found = self.measurement
         if found is None:
-            if self.source != self.format:
-                yield f"Not checked: the conversion, as the model has more than {MOST_MACS // 10**9} GMAC."
+            yield from (f"Warning: {line}." for line in self._unchecked)
             return
-        checked = f"Verified on random inputs, at {counted(found.tensors, 'tensor')}:"
+        sizes = f" of the smaller size {' and '.join(map(shape_text, found.smaller_inputs))}"
+        checked = (
+            f"Verified on random inputs{sizes if found.smaller_inputs else ''}, at {counted(found.tensors, 'tensor')}:"
+        )
         if found.steps is None:
             yield f"{checked} floats within {FLOAT_TOLERANCE:g}."
         else:

@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from snugnet.consumers import runs_in_micro
-from snugnet.formats.tflite.repairs import mend_quantised_axes, mend_stored_sizes
+from snugnet.formats.tflite.repairs import mend_quantised_axes
 from snugnet.ir import Model
 from snugnet.ir.memory import peak_bytes
 from snugnet.jobs.arguments import preference, require_model
+from snugnet.jobs.mending import mend
 from snugnet.jobs.optimize.summary import (
     Figures,
     Rewritten,
@@ -67,7 +68,7 @@ def optimize(
     trace.applied[:0] = first_steps.applied
     npu = fit_to_target(given, result, fitting, trace)
 
-    mend_stored_sizes(result)
+    mend(result, trace)
     verification = verify_rewrite(model, result)
     kept, notes = with_npu_absorption(kept_pads(result, trace), result, fitting.target), micro_notes(model, result)
     notes += open_size_notes(model)
@@ -75,7 +76,8 @@ def optimize(
         notes += (f"{counted(mended, 'tensor')} named a quantised axis that LiteRT refuses; now the right one.",)
     figures = Figures.of(given), Figures.of(result)
     summary = Summary(*figures, rule_counts(trace), kept, verification, trade, notes, npu=npu, ends=ends)
-    return Rewritten(result, replace(summary, warnings=runtime_warnings(result, fitting.target)))
+    warnings = (*verification.warnings, *runtime_warnings(result, fitting.target))
+    return Rewritten(result, replace(summary, warnings=warnings))
 
 
 def simplified(model: Model, prefer: Preference) -> tuple[Model, Trace]:

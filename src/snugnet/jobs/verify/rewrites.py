@@ -14,7 +14,7 @@ import numpy as np
 from snugnet.errors import SnugnetError, UnsupportedError, VerificationError
 from snugnet.formats.read_back import read_back
 from snugnet.ir import Array, Graph, Model, Op, Value, validate
-from snugnet.ir.ops import Identity
+from snugnet.ir.ops import Deferred, Identity, Opaque
 from snugnet.ir.ops.base import known_product
 from snugnet.ir.types import element_count
 from snugnet.jobs.data.arrays import fits
@@ -154,10 +154,17 @@ class _Check:
         near = set()
         for op in reversed(self.old.ops):
             replaceable = _macs(op) and all(self._can_make_up(value) and value not in self.ends for value in op.outputs)
-            if not wanted.isdisjoint(op.outputs) and not replaceable and _can_run(op):
+            if not wanted.isdisjoint(op.outputs) and ((not replaceable and _can_run(op)) or self._only_sizes(op)):
                 near.add(op)
                 wanted.update(op.inputs)
         return near
+
+    def _only_sizes(self, op: Op) -> bool:
+        """Whether the outputs are made up, in open sizes that must follow from the inputs'."""
+        if op in self.new or isinstance(op, Opaque | Deferred) or not refusal(op) or _is_too_large(op):
+            return False
+        free = all(self._can_make_up(value) and value not in self.ends for value in op.outputs)
+        return free and element_count(op.output.type.open_shape) is None
 
     def _can_make_up(self, value: Value) -> bool:
         sized = value.shape is not None and known_product(value.shape) <= _MOST_TENSOR_CELLS
@@ -173,7 +180,7 @@ class _Check:
         for value, array in self.old.defaults.items():
             store.put(value, array)
         for op in self.steps:
-            results = self._evaluate(op, store) if self._runs(op) else None
+            results = self._evaluate(op, store, trial) if self._runs(op) else None
             if op in self.new:
                 self._settle(op, results, store, genuine, trial)
             elif isinstance(results, list) and all(map(fits, (array.shape for array in results), op.outputs)):
@@ -209,14 +216,17 @@ class _Check:
     def _runs(self, op: Op) -> bool:
         return op in self.computed or op in self.new
 
-    def _evaluate(self, op: Op, store: Store) -> list[Array] | SnugnetError | None:
+    def _evaluate(self, op: Op, store: Store, trial: Trial) -> list[Array] | SnugnetError | None:
         """None if an input is missing, or the operator is beyond the reference."""
         taken = [store.take(value if value.data is not None else self.twin.get(value, value)) for value in op.inputs]
         arrays = [array for array in taken if array is not None]
-        if len(arrays) < len(taken) or not _can_run(op):
+        if len(arrays) < len(taken) or not (_can_run(op) or self._only_sizes(op)):
             return None
         try:
-            return evaluate_op(op, arrays)
+            if _can_run(op):
+                return evaluate_op(op, arrays)
+            sized = zip(op.outputs, op.infer([array.shape for array in arrays]), strict=True)
+            return [trial.tensor(Value("", value.type.with_shape(shape)), least_value(value)) for value, shape in sized]
         except SnugnetError as error:
             return error
 

@@ -18,6 +18,7 @@ from snugnet.ir.ops import (
     Pool,
     Resize,
     Rounding,
+    Unary,
     WeightLayout,
 )
 from snugnet.passes.clamps import has_one_scale
@@ -25,6 +26,7 @@ from snugnet.passes.engine import Editor, Outcome, Rule, apply_rules, rule
 from snugnet.passes.legalise.scales import finite_scales
 from snugnet.passes.lowering import movement, pools
 from snugnet.passes.lowering.builder import Builder
+from snugnet.passes.lowering.onnx_runtime import ONNX_RUNTIME_RULES
 from snugnet.passes.lowering.windows import densify_transposed_conv
 from snugnet.passes.operands import Layer, stored_constant, weights_in_layout
 from snugnet.reference.quantization import is_quantized
@@ -77,9 +79,11 @@ def void_weights(op: Layer, edit: Editor) -> Outcome:
     return edit.update(op, inputs=[op.input, edit.constant(weights.name, np.zeros_like(weights.data), quant)])
 
 
-@rule(Pool, Resize)
-def keep_stored_values(op: Pool | Resize, edit: Editor) -> Outcome:
-    """TFLite's pools and resizes ignore their output's scale, so the result is only given a new one."""
+@rule(Pool, Resize, Unary)
+def keep_stored_values(op: Pool | Resize | Unary, edit: Editor) -> Outcome:
+    """TFLite's pools, resizes and ReLU6 ignore their output's scale, so the result is only given a new one."""
+    if isinstance(op, Unary) and op.function != "relu6":
+        return None
     if op.rounding is not Rounding.INTEGER or op.input.quant == op.output.quant:
         return None
     return edit.replace(op, Identity([Builder(op, edit).emit(op.clone(op.inputs))]))
@@ -100,4 +104,5 @@ _RULES: list[Rule[Any]] = [
     lower_movement,
     movement.spell_space_to_batch,
     movement.spell_batch_to_space,
+    *ONNX_RUNTIME_RULES,
 ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from snugnet.passes.engine import Rule
+from snugnet.passes.pads.computed import fold_pad_of_zero_point
 from snugnet.passes.pads.dialect import Dialect
 from snugnet.passes.pads.dilation import dilation_rule
 from snugnet.passes.pads.fold import fold_rule
@@ -15,7 +16,7 @@ __all__ = ["PAD_RULES", "Dialect", "pad_rules", "unfold_dilation", "unfold_paddi
 
 def pad_rules(dialect: Dialect) -> list[Rule[Any]]:
     """The rules that remove pads, as far as `dialect` can say the result."""
-    return [fold_rule(dialect), dilation_rule(dialect)]
+    return [fold_rule(dialect), dilation_rule(dialect), fold_pad_of_zero_point]
 
 
 PAD_RULES = pad_rules(Dialect())

@@ -19,11 +19,15 @@ from snugnet.ir.ops import (
     Dequantize,
     Elementwise,
     Pad,
+    Reshape,
     Slice,
     SpaceToBatch,
     SpaceToDepth,
+    Squeeze,
     Transpose,
+    Unsqueeze,
 )
+from snugnet.ir.types import element_count
 from snugnet.passes.engine import Declined, Editor, Outcome, Rule, rule
 from snugnet.passes.pads.border import NO_CELLS, Border, Obstacle, add_pads, has_cells, require_one_scale
 from snugnet.passes.pads.dialect import Dialect
@@ -75,7 +79,7 @@ def dilation_rule(dialect: Dialect) -> Rule[SpaceToBatch | SpaceToDepth]:
         for op, _ in chain:
             twin = op.clone([value if each is dealt else each for each in op.inputs], **changes.get(op, {}))
             dealt = op.output
-            value = edit.emit(twin, f"{dealt.name}_whole", dtype=dealt.dtype, quant=dealt.quant, before=op)
+            value = edit.emit(twin, f"{dealt.name}_whole", dtype=dealt.dtype, quant=dealt.quant, before=last)
         value = _with_margins(value, _Phases.at(last), _negated(crops), edit, last)
         # The last of the new operators takes over the joined tensor, and so its name.
         assert value.producer is not None
@@ -111,6 +115,7 @@ def _follow(entry: SpaceToBatch | SpaceToDepth, edit: Editor) -> tuple[_Chain, B
             raise Obstacle(f"tensor {value.name!r} has several readers, or is an output")
         if isinstance(op, BatchToSpace | DepthToSpace):
             break
+        op = _as_unit_axes(op) if isinstance(op, Reshape) else op
         chain.append((op, phases))
         phases, value = _pass_through(op, value, phases), op.output
     if _Phases.at(op) != phases or (isinstance(op, DepthToSpace) and op.depth_first):
@@ -122,12 +127,29 @@ def _follow(entry: SpaceToBatch | SpaceToDepth, edit: Editor) -> tuple[_Chain, B
     return chain, op
 
 
+def _as_unit_axes(op: Reshape) -> Op:
+    """The same for any size, if it only adds or drops an axis of 1, as Keras does around a 1-D convolution."""
+    given, made = op.input.type.open_shape or (), op.output.type.open_shape or ()
+    longer, shorter = sorted((given, made), key=len, reverse=True)
+    kind: type[Squeeze | Unsqueeze] = Squeeze if longer is given else Unsqueeze
+    for axis in range(1, len(longer)) if element_count(longer[1:]) else ():
+        if longer[axis] == 1 and (*longer[1:axis], *longer[axis + 1 :]) == shorter[1:]:
+            return kind([op.input], outputs=op.outputs, axes=(axis,), rounding=op.rounding, name=op.name)
+    return op
+
+
 def _pass_through(op: Op, value: Value, phases: _Phases) -> _Phases:
     moved = {phases.axis, *phases.dealt}
     rank = len(value.shape or ())
     others = [operand for operand in op.inputs if operand is not value]
     if isinstance(op, Transpose) and op.input.quant == op.output.quant:
         return replace(phases, axis=op.order.index(phases.axis), dealt=tuple(map(op.order.index, phases.dealt)))
+    if isinstance(op, Unsqueeze) and op.input.quant == op.output.quant:
+        places = [axis for axis in range(rank + len(op.axes)) if axis not in op.axes]
+        return replace(phases, axis=places[phases.axis], dealt=tuple(places[axis] for axis in phases.dealt))
+    if isinstance(op, Squeeze) and op.input.quant == op.output.quant and op.axes and moved.isdisjoint(op.axes):
+        places = [axis for axis in range(rank) if axis not in op.axes]
+        return replace(phases, axis=places.index(phases.axis), dealt=tuple(map(places.index, phases.dealt)))
     if isinstance(op, Conv) and value not in op.inputs[1:] and op.weights.type.is_static:
         batch, spatial, _ = op.split(range(rank))
         if batch == phases.axis and set(phases.dealt) <= set(spatial) and max(op.strides) == 1:

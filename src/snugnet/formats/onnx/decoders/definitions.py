@@ -10,14 +10,16 @@ import numpy as np
 from snugnet.errors import ModelError, UnsupportedError
 from snugnet.formats.onnx import protos
 from snugnet.formats.onnx.decoders.node import Node, NotModelled, NotYet
-from snugnet.formats.onnx.decoders.window import resize
+from snugnet.formats.onnx.decoders.window import convolution, resize
 from snugnet.formats.onnx.records import NodeRecord
 from snugnet.formats.onnx.vocabulary import axes_input_since
 from snugnet.ir import DType, Graph, Op, Quant, Value, ops
 from snugnet.ir.ops.arithmetic import BinaryFunction, Reduction, UnaryFunction
-from snugnet.ir.types import element_count, shape_text
+from snugnet.ir.types import element_count, shape_text, value_range
 
 _WIDEST_LRN = 255
+_DOUBLE = np.dtype(np.float64)
+INTEGER_CONVOLUTIONS = ("ConvInteger", "QLinearConv")
 
 
 class _Formula:
@@ -160,6 +162,32 @@ def _resize_bytes(make: _Formula, node: Node) -> Value:
     return make.emit(op)
 
 
+def _centred(make: _Formula, node: Node, position: int, zero_at: int) -> Value:
+    """An integer operand less its zero point, in float64, which holds every sum exactly."""
+    value = make.cast(node.input(position), _DOUBLE)
+    if not node.has(zero_at):
+        return value
+    zero_point = make.reshape(make.cast(node.input(zero_at), _DOUBLE), (-1, *(1,) * (node.rank() - 1)))
+    return make.binary("sub", value, zero_point)
+
+
+def _conv_integer(make: _Formula, node: Node) -> Value:
+    sums = make.emit(convolution(node, [_centred(make, node, 0, 2), _centred(make, node, 1, 3)]))
+    return make.cast(sums, np.dtype(np.int32))
+
+
+def _linear_conv(make: _Formula, node: Node) -> Value:
+    if not all(map(node.has, range(8))):
+        raise NotModelled("it lacks a scale or a zero point")
+    bias = [make.cast(node.input(8), _DOUBLE)] if node.has(8) else []
+    sums = make.emit(convolution(node, [_centred(make, node, 0, 2), _centred(make, node, 3, 5), *bias]))
+    factor = make.binary("div", make.binary("mul", node.input(1), node.input(4)), node.input(6))
+    real = make.binary("mul", make.cast(sums, factor.dtype), make.reshape(factor, (-1, *(1,) * (node.rank() - 2))))
+    steps = make.binary("add", make.unary("round", real), make.cast(node.input(7), factor.dtype))
+    low, high = value_range(node.input(7).dtype)
+    return make.cast(make.emit(ops.Unary([steps], function="clip", alpha=low, beta=high)), node.input(7).dtype)
+
+
 def _mish(make: _Formula, node: Node) -> Value:
     return make.binary("mul", node.input(), make.unary("tanh", make.unary("softplus", node.input())))
 
@@ -183,12 +211,14 @@ _FORMULAS: dict[str, Callable[[_Formula, Node], Value]] = {
     **dict.fromkeys(("Sum", "Mean", "Max", "Min"), _of_many),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _flat_softmax),
     "Celu": _celu,
+    "ConvInteger": _conv_integer,
     "Gemm": _gemm,
     "InstanceNormalization": _instance_norm,
     "LayerNormalization": _layer_norm,
     "LpNormalization": _lp_normalisation,
     "LRN": _lrn,
     "Mish": _mish,
+    "QLinearConv": _linear_conv,
     "Resize": _resize_bytes,
     "Selu": _selu,
     "Softsign": _softsign,
@@ -210,6 +240,8 @@ def has_definition(record: NodeRecord, inputs: Sequence[Value]) -> bool:
 
 def _takes(op_type: str, inputs: Sequence[Value]) -> bool:
     dtypes = {value.dtype for value in (inputs[:1] if op_type.startswith(("Reduce", "Resize")) else inputs)}
+    if op_type in INTEGER_CONVOLUTIONS:
+        return len(inputs) > 1 and all(dtype.kind in "iuf" for dtype in dtypes)
     if op_type == "Resize":
         return bool(dtypes & {np.dtype(np.int8), np.dtype(np.uint8)})
     return len(dtypes) == 1 and dtypes.pop().kind == "f"
@@ -232,5 +264,5 @@ def _definition(record: NodeRecord, inputs: Sequence[Value]) -> Graph:
     node = Node(proto, record.opsets.get("", 0), [next(given) if name else None for name in proto.input])
     result = _FORMULAS[proto.op_type](make, node)
     node.require_all_read()
-    make.graph.outputs = [make.cast(result, inputs[0].dtype)]
+    make.graph.outputs = [result if proto.op_type in INTEGER_CONVOLUTIONS else make.cast(result, inputs[0].dtype)]
     return make.graph

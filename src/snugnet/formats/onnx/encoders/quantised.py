@@ -35,8 +35,11 @@ def quantise(out: Emitter, value: Value, to: Value) -> None:
 
 def dequantise(out: Emitter, value: Value, quant: Quant, to: Value | None = None) -> Value:
     result, domain = to or out.scratch(np.float32, value), _domain(out, value.dtype)
+    # With session.x64quantprecision, ONNX Runtime fails on an int8 constant that is dequantised twice.
+    is_shared = value.dtype == np.int8 and sum(reader.inputs.count(value) for reader in value.uses) > 1
+    stored = value.data if is_shared and value.data is not None else value
     return out.add(
-        "DequantizeLinear", value, *_parameters(quant, value.dtype), to=result, axis=quant.axis, domain=domain
+        "DequantizeLinear", stored, *_parameters(quant, value.dtype), to=result, axis=quant.axis, domain=domain
     )
 
 
