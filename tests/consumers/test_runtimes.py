@@ -7,6 +7,7 @@ import pytest
 from support import oracles
 from support.cli import succeeds
 from support.equivalence import kinds, noise_for
+from support.shared import model_path
 
 import snugnet
 from snugnet import consumers
@@ -199,3 +200,7 @@ def test_quantize_keeps_a_long_and_even_softmax_in_float(gain, stays_float):
     assert bool(result.report.quantization.float_operators) == stays_float
     assert ("TFLite Micro aborts on a row" in str(result.report)) != stays_float
     assert all(micro_runs(result.model, [sample[None]]) for sample in samples)
+
+
+def test_micros_own_signal_operators_get_no_warning():
+    assert consumers.warnings(snugnet.load(model_path("tflm_audio_preprocessor.tflite"))) == ()
