@@ -85,6 +85,11 @@ def test_written_file_agrees_or_was_warned_of(job, format, quantised, seed):
         if not any(name in warning for warning in result.report.warnings):
             assert_near(real(output, oracles.isolated(runtime, file)(inputs)[0]), ours, step)
 
+    # Compiling takes most of a case's time.
+    if seed % 6 == 0:
+        with snugnet.Session(file) as session:
+            assert_near(real(output, session.run(inputs)[0]), ours, step)
+
     if is_open and written.format == format:
         assert x.type.open_shape[0] != 1, "the batch is no longer open"
         batch = reference.evaluate(written.graph, [samples[:2]])[0]

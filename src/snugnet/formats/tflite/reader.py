@@ -27,7 +27,7 @@ from snugnet.ir.ops import Opaque, Windowed
 T = TypeVar("T")
 
 
-def read(data: bytes, folder: Path | None = None) -> Model:
+def read(data: bytes, path: Path | None = None) -> Model:
     """The model as the file has it. Its constants are views of `data`."""
     if data[4:8] != IDENTIFIER:
         raise ModelError("this is not a TFLite model")
