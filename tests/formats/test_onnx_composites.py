@@ -94,13 +94,13 @@ def test_bilinear_resize_in_the_qoperator_form_runs_natively(batch, tmp_path):
     body = """a = Conv(x, <4,3,3,3>, <4>); s = Shape<end=2>(a); t = Concat<axis=0>(s, [9,7]);
         y = Resize<mode="linear">(a, , , t)"""
     data, inputs = quantised(network((batch, *SHAPE[1:]), body), SHAPE, tmp_path, operators=True), samples(SHAPE)
-    model, (want,) = snugnet.load(data), oracles.onnxruntime(data, optimize=False)(inputs)
+    model, (want,) = snugnet.load(data), oracles.onnxruntime(data)(inputs)
     session, step = snugnet.Session(model), model.graph.outputs[0].producer.input.q.scale
 
     assert np.abs(session.run(inputs)[0] - want).max() < 1.5 * step and not session.fallbacks
     converted = snugnet.convert(model, keep_io_layout=True, input_shape=SHAPE).model
     assert np.abs(oracles.micro(to_bytes(converted))(inputs)[0] - want).max() < 3.5 * step
-    assert np.array_equal(oracles.onnxruntime(to_bytes(snugnet.optimize(model).model), optimize=False)(inputs)[0], want)
+    assert np.array_equal(oracles.onnxruntime(to_bytes(snugnet.optimize(model).model))(inputs)[0], want)
 
 
 def test_half_precision_does_not_overflow_on_the_way():
