@@ -20,7 +20,7 @@ def pretend(monkeypatch):
         monkeypatch.setattr(binding, "get_process_triple", lambda: TRIPLES[system])
         monkeypatch.setattr(platform, "system", lambda: system)
         monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(**library))
-        monkeypatch.setattr(host, "_features", host._features.__wrapped__)
+        monkeypatch.setattr(host, "back_ends", host.back_ends.__wrapped__)
         monkeypatch.delenv("SNUGNET_ISA", raising=False)
 
     return become

@@ -140,12 +140,12 @@ def test_a_write_that_runs_out_of_room_leaves_nothing(folder, compilations):
 def test_the_entries_that_were_used_longest_ago_make_room(folder, compilations):
     folder.mkdir(parents=True)
     for age in (1, 2, 3):
-        cache.write(f"old{age}", b"")
-        os.truncate(path := next(folder.glob(f"old{age}*")), cache.MAX_BYTES // 2)
+        cache.KERNELS.write(f"old{age}", b"")
+        os.truncate(path := next(folder.glob(f"old{age}*")), cache.KERNELS.max_bytes // 2)
         os.utime(path, (1e9 - age, 1e9 - age))
     assert [compilations(), compilations()] == [2, 0]
     assert [path.stem for path in folder.glob("old*")] == ["old1"]
-    assert cache.usage()[1] <= cache.MAX_BYTES
+    assert cache.usage()[1] <= cache.KERNELS.max_bytes
 
 
 def test_clearing_takes_only_kernels(folder, compilations):

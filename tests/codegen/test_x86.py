@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.native import BACK_ENDS, X86, checked_session, model_of, name_of
+from support.native import ARM_TILES, BACK_ENDS, X86, checked_session, model_of, name_of
 
 import snugnet
 from snugnet.codegen import compiler, host
 from snugnet.codegen.isa import x86
-from snugnet.plan.prepare import prepare
+from snugnet.plan.form import kernel_form
 from snugnet.plan.program import Program
 from snugnet.plan.schedule import Schedule
 
@@ -37,7 +37,7 @@ def layer(name, weights="random(seed=1)"):
 def module_of(name, isa):
     model = layer(name)
     shapes = [model.graph.inputs[0].shape]
-    steps = [step for own in Schedule(Program(prepare(model, None, shapes), isa), shapes).steps for step in own]
+    steps = [step for own in Schedule(Program.of(kernel_form(model, None, shapes), isa), shapes).steps for step in own]
     return compiler.module_text([step.routine.generate(f"step{number}", isa) for number, step in enumerate(steps)])
 
 
@@ -85,3 +85,15 @@ def test_compiling_in_threads_gives_the_code_that_llvmlite_gives():
     expected = [target.emit_object(compiler.optimised(text, isa.machine)) for text in texts]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda text: compiler.object_code(text, isa.machine), texts * 3)) == expected * 3
+
+
+@pytest.mark.parametrize("isa", ARM_TILES, ids=name_of)
+@pytest.mark.parametrize("name", LAYERS)
+def test_an_emulated_back_end_has_the_originals_tiles_and_weights(name, isa):
+    model = layer(name)
+    shapes = [model.graph.inputs[0].shape]
+    programs = [Program.of(kernel_form(model, None, shapes), each) for each in (isa, isa.original)]
+    ours, theirs = ([step[:1] + step[2:] for own in Schedule(each, shapes).steps for step in own] for each in programs)
+    assert ours == theirs
+    assert [blob.data.tobytes() for blob in programs[0].blobs] == [blob.data.tobytes() for blob in programs[1].blobs]
+    checked_session(model.graph, isa=isa)

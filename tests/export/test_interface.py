@@ -13,8 +13,8 @@ from support.cli import refusal, succeeds
 from support.native import model_of
 
 import snugnet
+from snugnet.codegen.cpus import CPUS
 from snugnet.errors import InputError, UnsupportedError
-from snugnet.jobs.export.cpus import CPUS
 from snugnet.reference import evaluate
 
 SMALL = """

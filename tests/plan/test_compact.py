@@ -7,10 +7,11 @@ import pytest
 from support.native import model_of
 
 from snugnet.codegen.isa.cortex_m import Helium
-from snugnet.plan.arena import Need, allocate
-from snugnet.plan.compact import CompactPlan, smallest_plan
-from snugnet.plan.packing import crowding, pack
-from snugnet.plan.prepare import open_shapes, prepare
+from snugnet.plan.arena.compact import CompactPlan, smallest_plan
+from snugnet.plan.arena.layout import Need
+from snugnet.plan.arena.packing import crowding, pack
+from snugnet.plan.arena.quick import allocate
+from snugnet.plan.form import kernel_form, open_shapes
 
 PLANE = 64 * 64
 START = """
@@ -24,7 +25,7 @@ TWO_AT_ONCE = "b = max_pool a window=(3,3) padding=((1,1),(1,1))\nc = mul a b"
 
 def prepared(text):
     model = model_of(START + text)
-    return prepare(model, None, open_shapes(model.graph))
+    return kernel_form(model, None, open_shapes(model.graph))
 
 
 def arena_planes(text):

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from support.native import assert_same, model_of, noise
+from support.processes import output_of, start_python
 from support.shared import model_path
 
 import snugnet
@@ -171,3 +172,19 @@ def test_a_session_describes_its_tensors_and_leaves_the_model_alone():
 def test_what_cannot_run_is_refused_by_name(name, message):
     with pytest.raises(snugnet.SnugnetError, match=message):
         snugnet.Session(model_path(f"{name}.tflite"))
+
+
+def test_code_finds_its_constants_however_memory_is_mapped():
+    """Gaps of gigabytes between LLVM's requests once put them out of each other's reach."""
+    code = """
+        import mmap
+        from support.native import checked_session
+
+        held = []
+        for size in range(3, 9):
+            held.append(mmap.mmap(-1, 3 << 30, flags=mmap.MAP_PRIVATE, prot=0))
+            lines = [f"x = input : i8[1,9,9,{size}] q(0.1, 0)", "y = transpose x order=(0,3,1,2)", "z = add y y"]
+            checked_session("\\n".join([*lines, "return z"]))
+        print("done")
+    """
+    assert output_of(start_python(code)) == "done\n"

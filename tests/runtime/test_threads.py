@@ -19,7 +19,7 @@ from support.shared import model_path
 import snugnet
 from snugnet import reference
 from snugnet.codegen import host
-from snugnet.plan.prepare import prepare
+from snugnet.plan.form import kernel_form
 from snugnet.plan.program import Program
 from snugnet.plan.schedule import Schedule
 
@@ -45,7 +45,7 @@ def test_any_number_of_threads_gives_the_same_bits(shape):
     model = classifier("N,H,W,3")
     inputs = noise(snugnet.Session(model), shape)
     expected = reference.evaluate(model.graph, inputs)
-    program = Program(prepare(model, None, [model.graph.inputs[0].shape]), host.best_isa())
+    program = Program.of(kernel_form(model, None, [model.graph.inputs[0].shape]), host.best_isa())
     for threads in range(1, 6):
         steps = [step for own in Schedule(program, [shape], threads).steps for step in own]
         assert sum(min(step.threads, step.items) == threads for step in steps) >= 3
@@ -131,8 +131,9 @@ def test_a_closed_session_says_so(samples):
 
 @pytest.mark.parametrize("end", ["close", "drop"])
 @pytest.mark.parametrize("tail", ["", WITH_FALLBACK], ids=["native", "fallback"])
-def test_workers_and_memory_go_at_once_without_the_garbage_collector(tail, end):
-    # Neither the arena nor the packed weights are large enough to be mapped, which tracemalloc would not see.
+def test_workers_and_memory_go_at_once_without_the_garbage_collector(tail, end, monkeypatch):
+    # tracemalloc would not see memory that is mapped.
+    monkeypatch.setattr("snugnet.plan.blocks._WORTH_HUGE_PAGES", 1 << 30)
     model = model_of(f"""
         x = input : i8[1,32,32,128] q(0.1, 0)
         w = const random(seed=1) : i8[128,3,3,128] q(0.0005, 0)

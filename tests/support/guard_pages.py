@@ -8,10 +8,10 @@ import mmap
 import numpy as np
 
 from snugnet.codegen import jit
-from snugnet.plan.prepare import prepare
+from snugnet.plan.form import kernel_form
 from snugnet.plan.program import Program
 from snugnet.plan.schedule import Schedule
-from snugnet.plan.steps import Blob
+from snugnet.plan.steps import FAULT, Blob
 from support.native import model_of
 from support.processes import in_fork
 
@@ -37,11 +37,11 @@ def guarded(size, at_end, content=None):
 
 def run_guarded(graph, inputs, isa, threads=1):
     """The outputs with the buffers' starts guarded, and those with their ends guarded. All layers must be native."""
-    program = Program(prepare(model_of(graph), None, [value.shape for value in graph.inputs]), isa)
+    program = Program.of(kernel_form(model_of(graph), None, [value.shape for value in graph.inputs]), isa)
     assert not program.fallbacks
     schedule = Schedule(program, [array.shape for array in inputs], threads)
     steps = [
-        step._replace(numbers={**step.numbers, "step": 1}) if "fault" in step.pointers else step
+        step._replace(numbers={**step.numbers, "fault_code": 1}) if "fault" in step.pointers else step
         for step in itertools.chain(*schedule.steps)
     ]
     calls = list(zip(steps, jit.load([step.routine for step in steps], isa)[0], strict=True))
@@ -57,7 +57,7 @@ def _run(schedule, calls, inputs, at_end):
         if buffer not in buffers and isinstance(buffer, Blob):
             buffers[buffer] = guarded(buffer.data.size, at_end, buffer.data)
         elif buffer not in buffers:
-            buffers[buffer] = guarded(schedule.nbytes(buffer) if buffer.data is None else buffer.data.nbytes, at_end)
+            buffers[buffer] = guarded(4 if buffer is FAULT else schedule.nbytes(buffer), at_end)
         return buffers[buffer]
 
     for step, code in calls:

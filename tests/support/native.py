@@ -12,7 +12,7 @@ import numpy as np
 import snugnet
 from snugnet import reference
 from snugnet.codegen import host
-from snugnet.codegen.isa import x86
+from snugnet.codegen.isa import arm, cortex_m, x86
 from snugnet.ir import Model
 from snugnet.ir.text import parse
 from support.single_ops import random_inputs
@@ -22,6 +22,10 @@ X86 = [x86.AVX512_VNNI, x86.AVX_VNNI, x86.AVX2]
 _EMULATED = [replace(isa.emulated(), machine=host.back_ends()[0].machine) for isa in X86]
 BACK_ENDS = [*host.back_ends(), *_EMULATED]
 """Every one that this CPU has, and the tiles and packing of those that it may lack."""
+ARM_TILES = [
+    replace(isa.emulated(), machine=host.back_ends()[0].machine)
+    for isa in (arm.NEON_DOT, cortex_m.Helium(), cortex_m.Dsp())
+]
 
 
 def name_of(isa):

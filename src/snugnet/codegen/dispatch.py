@@ -14,16 +14,18 @@ from snugnet.codegen.language import I32, I64, POINTER, Expr, Function, atomics
 
 Control = IntEnum(
     "Control",
-    "STEPS STEP_COUNT ARGUMENTS REGIONS ARENA SCRATCH_OFFSET SCRATCH_BYTES SLOTS NAP_LOCK "
+    "STEPS STEP_COUNT ARGUMENTS REGIONS ARENA SCRATCH_STRIDE SLOTS NAP_LOCK "
     "ARRAYS ARRAY_COUNT INPUT_COUNT FIRST_ARRAY_REGION ARRAY_TYPE TRUE FALSE "
     "INCREMENT SAVE_THREAD RESTORE_THREAD RELEASE_LOCK ACQUIRE_LOCK_TIMED",
     start=0,
 )
-StepRecord = IntEnum("StepRecord", "FUNCTION ARGUMENTS ITEMS THREADS", start=0)
+StepRecord = IntEnum("StepRecord", "FUNCTION ARGUMENTS ITEMS THREADS SCRATCH", start=0)
 Slot = IntEnum("Slot", "STATE SLEEPING FUNCTION ARGUMENTS REGIONS FIRST LAST SCRATCH LOCK ACQUIRE_LOCK", start=0)
 """A worker's mailbox. Its first words share one cache line."""
 State = IntEnum("State", "IDLE POSTED RUNNING QUIT", start=0)
 ArrayRecord = IntEnum("ArrayRecord", "DTYPE FLAGS BYTES RANK SIZES", start=0)
+NumpyField = IntEnum("NumpyField", "DATA RANK SIZES STRIDES BASE DTYPE FLAGS", start=0)
+"""The words that an array has after an object's header. The runtime checks this before it relies on it."""
 
 SLOT_WORDS = 32
 ARRAY_WORDS = 20
@@ -65,7 +67,6 @@ class RunSteps(NamedTuple):
 
 def _run_steps(f: Function, isa: Isa, control: _Block, first: Expr, last: Expr) -> None:
     regions = control.pointer(Control.REGIONS)
-    scratch = control.pointer(Control.ARENA) + control.word(Control.SCRATCH_OFFSET)
     with f.loop(first, last) as number:
         step = _Block(_Block(control.pointer(Control.STEPS)).at(number * len(StepRecord)))
         kernel, items, threads = (
@@ -74,6 +75,7 @@ def _run_steps(f: Function, isa: Isa, control: _Block, first: Expr, last: Expr) 
             step.word(StepRecord.THREADS),
         )
         arguments = _Block(control.pointer(Control.ARGUMENTS)).at(step.word(StepRecord.ARGUMENTS))
+        scratch = control.pointer(Control.ARENA) + step.word(StepRecord.SCRATCH)
 
         def slot_of(thread: Expr) -> _Block:
             return _Block(_Block(control.pointer(Control.SLOTS)).at((thread - 1) * SLOT_WORDS))
@@ -86,7 +88,7 @@ def _run_steps(f: Function, isa: Isa, control: _Block, first: Expr, last: Expr) 
                 f.run(kernel, arguments, regions, f.index(0), items, scratch)
             with shared:
                 with f.loop(1, threads) as thread:
-                    own = scratch + thread * control.word(Control.SCRATCH_BYTES)
+                    own = scratch + thread * control.word(Control.SCRATCH_STRIDE)
                     _post(
                         f, control, slot_of(thread), [kernel, arguments, regions, share(thread), share(thread + 1), own]
                     )
@@ -184,14 +186,17 @@ class Enter(NamedTuple):
         with f.loop(0, count) as index:
             array, expected = _Block(arrays).pointer(index), record(index)
             require((array + (self.header - isa.word.size)).load(isa.word).equals(control.word(Control.ARRAY_TYPE)))
-            # After the header NumPy keeps: data, rank, sizes, strides, base, dtype, flags.
             fields, flags = _Block(array + self.header), expected.word(ArrayRecord.FLAGS)
-            require(fields.word(5).equals(expected.word(ArrayRecord.DTYPE)))
-            require((f.index(fields.at(6).load(I32)) & flags).equals(flags))
-            require(f.index(fields.at(1).load(I32)).equals(expected.word(ArrayRecord.RANK)))
+            require(fields.word(NumpyField.DTYPE).equals(expected.word(ArrayRecord.DTYPE)))
+            require((f.index(fields.at(NumpyField.FLAGS).load(I32)) & flags).equals(flags))
+            require(f.index(fields.at(NumpyField.RANK).load(I32)).equals(expected.word(ArrayRecord.RANK)))
             with f.loop(0, expected.word(ArrayRecord.RANK)) as axis:
-                require(_Block(fields.pointer(2)).word(axis).equals(expected.word(axis + int(ArrayRecord.SIZES))))
-            start = fields.word(0)
+                require(
+                    _Block(fields.pointer(NumpyField.SIZES))
+                    .word(axis)
+                    .equals(expected.word(axis + int(ArrayRecord.SIZES)))
+                )
+            start = fields.word(NumpyField.DATA)
             regions.at(index).store(start)
             with f.when(index >= control.word(Control.INPUT_COUNT)), f.loop(0, index) as other:
                 gap = start - regions.word(other)

@@ -3,84 +3,48 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
 import platform
 import sys
 from functools import cache
 from pathlib import Path
 
-from snugnet.codegen.isa import Isa, arm, x86
+from llvmlite import binding
+
+from snugnet.codegen.isa import Isa
+from snugnet.codegen.isa.arm import AArch64Family
+from snugnet.codegen.isa.family import Family
+from snugnet.codegen.isa.x86 import X86Family
 from snugnet.codegen.language import I32, I64
 from snugnet.errors import InputError
 
 GENERIC = Isa(word=I64 if sys.maxsize > 2**32 else I32)
-
-_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
-_PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE = 43
-
-_V3 = frozenset({"64bit", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"})
-_V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vnni"}
-_BACK_ENDS: tuple[tuple[Isa, frozenset[str]], ...] = (
-    (x86.AVX512_VBMI, _V4 | {"avx512vbmi"}),
-    (x86.AVX512_VNNI, _V4),
-    (x86.AVX_VNNI, _V3 | {"avxvnni"}),
-    (x86.AVX2, _V3),
-    (arm.NEON_DOT, frozenset({"neon", "dotprod"})),
-    (arm.NEON, frozenset({"neon"})),
-    (GENERIC, frozenset()),
-)
-"""Each with the CPU features that it needs, fastest first."""
+FAMILIES: tuple[Family, ...] = (AArch64Family(), X86Family())
+"""Those that a session can run on."""
 
 
 @cache
-def _features() -> frozenset[str]:
-    from llvmlite import binding
-
-    triple = binding.get_process_triple()
-    if triple.startswith(("aarch64-", "arm64")):
-        return frozenset({"neon", "dotprod"} if _has_dot_product() else {"neon"})
-    if not triple.startswith("x86_64"):
-        return frozenset()
-    try:
-        return frozenset(name for name, present in binding.get_host_cpu_features().items() if present)
-    except RuntimeError:
-        return frozenset()
-
-
-def _has_dot_product() -> bool:
-    """On AArch64 only the operating system can tell, and LLVM does not always ask it."""
-    if platform.system() == "Darwin":
-        return True
-    try:
-        if platform.system() == "Windows":
-            return bool(ctypes.CDLL("kernel32").IsProcessorFeaturePresent(_PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE))
-        return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP)
-    except (OSError, AttributeError):
-        return False
-
-
 def back_ends() -> list[Isa]:
     """Those that this CPU can run, fastest first."""
-    return [isa for isa, needs in _BACK_ENDS if needs <= _features()]
+    own = (family for family in FAMILIES if binding.get_process_triple().startswith(family.triples))
+    return [*(isa for family in own for isa in family.usable_here()), GENERIC]
 
 
 def best_isa() -> Isa:
     """The fastest back end here that does not exceed the one named by SNUGNET_ISA, if that is of its family."""
-    names = [isa.name for isa, _ in _BACK_ENDS]
-    cap = os.environ.get("SNUGNET_ISA", "").strip().lower() or names[0]
-    if cap not in names:
-        raise InputError(f"SNUGNET_ISA is {cap!r}; it must be one of {', '.join(dict.fromkeys(names))}")
-    position = names.index(cap)
-    limit = _BACK_ENDS[position][0]
-    beyond = {isa.name for isa, _ in _BACK_ENDS[:position] if limit is GENERIC or type(isa) is type(limit)}
-    return next(isa for isa in back_ends() if isa.name not in beyond)
+    cap = os.environ.get("SNUGNET_ISA", "").strip().lower()
+    if not cap or cap == GENERIC.name:
+        return GENERIC if cap else back_ends()[0]
+    families = [[isa.name for isa in family.back_ends] for family in FAMILIES]
+    for names in families:
+        if cap in names:
+            return next(isa for isa in back_ends() if isa.name not in names[: names.index(cap)])
+    known = dict.fromkeys(name for names in families for name in names)
+    raise InputError(f"SNUGNET_ISA is {cap!r}; it must be one of {', '.join([*known, GENERIC.name])}")
 
 
 def cpu_name() -> str:
     """The maker's name for the CPU, with LLVM's name for its core."""
-    from llvmlite import binding
-
     name = platform.machine()
     with contextlib.suppress(OSError):
         lines = Path("/proc/cpuinfo").read_text().splitlines()

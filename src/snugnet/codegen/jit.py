@@ -6,9 +6,8 @@ import contextlib
 import hashlib
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache as memoised
-from pathlib import Path
 from typing import Any, Protocol
 
 from llvmlite import binding
@@ -30,24 +29,23 @@ _MOST_COMPILERS = 4
 
 _lock = threading.RLock()
 _addresses: dict[Isa, dict[Source, int]] = {}
+_linked: dict[str, int] = {}
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 @memoised
-def _generators_digest() -> bytes:
-    digest = hashlib.sha256(f"{binding.llvm_version_info} {binding.get_process_triple()}".encode())
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.digest()
-
-
-@memoised
 def _engine() -> Any:
     # The engine takes its target machine over, so it gets one of its own.
     machine = compiler.new_target_machine(Machine())
-    return binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+    # LLVM's own memory manager may map code and its constants over 2 GiB apart, and then aborts.
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), machine, use_lmm=True)
+
+
+def symbol(source: Source, isa: Isa) -> str:
+    """The name of its code, here and in the cache."""
+    return "k" + hashlib.sha256(cache.source_digest("codegen") + repr((isa, source)).encode()).hexdigest()[:40]
 
 
 def load(sources: Iterable[Source], isa: Isa) -> tuple[list[int], int]:
@@ -59,23 +57,33 @@ def load(sources: Iterable[Source], isa: Isa) -> tuple[list[int], int]:
         missing = [source for source, address in zip(sources, addresses, strict=True) if address is None]
         if not missing:
             return [address for address in addresses if address], 0
-        compiled = _link(list(dict.fromkeys(missing)), isa, known)
-        return [known[source] for source in sources], compiled
+        names = {symbol(source, isa): source for source in dict.fromkeys(missing)}
+        objects = _cached_objects(names)
+        if absent := {name: source for name, source in names.items() if name not in objects and name not in _linked}:
+            objects |= _compile(absent, isa)
+            cache.KERNELS.trim()
+        _link(objects)
+        known.update({source: _linked[name] for name, source in names.items()})
+        return [known[source] for source in sources], len(absent)
 
 
-def _link(sources: list[Source], isa: Isa, known: dict[Source, int]) -> int:
-    names = ["k" + hashlib.sha256(_generators_digest() + repr((isa, s)).encode()).hexdigest()[:40] for s in sources]
-    objects = {name: cache.read(name) for name in names}
-    absent = {name: source for name, source in zip(names, sources, strict=True) if objects[name] is None}
-    if absent:
-        objects.update(_compile(absent, isa))
-        cache.trim()
+def load_cached(names: Sequence[str]) -> list[int] | None:
+    """The addresses of these symbols, or None if any has yet to be compiled."""
+    with _lock:
+        _link(_cached_objects(dict.fromkeys(names)))
+        return [_linked[name] for name in names] if all(name in _linked for name in names) else None
+
+
+def _cached_objects(names: Iterable[str]) -> dict[str, bytes]:
+    return {name: bytes(code) for name in names if name not in _linked and (code := cache.KERNELS.read(name))}
+
+
+def _link(objects: dict[str, bytes]) -> None:
     engine = _engine()
     for content in objects.values():
         engine.add_object_file(binding.ObjectFileRef.from_data(content))
     engine.finalize_object()
-    known.update({source: engine.get_function_address(name) for name, source in zip(names, sources, strict=True)})
-    return len(absent)
+    _linked.update({name: engine.get_function_address(name) for name in objects})
 
 
 def _compile(sources: dict[str, Source], isa: Isa) -> dict[str, bytes]:
@@ -96,7 +104,7 @@ def _compile(sources: dict[str, Source], isa: Isa) -> dict[str, bytes]:
             codes = map(build, sources)
         for name in track(sources, "Compiling kernels"):
             objects[name] = next(codes)
-            cache.write(name, objects[name])
+            cache.KERNELS.write(name, objects[name])
     return objects
 
 

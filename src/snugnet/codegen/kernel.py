@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from snugnet.codegen.isa import Isa
 from snugnet.codegen.language import F32, I32, POINTER, Expr, Function, Index, Type
-from snugnet.record import Record
 
 Numbers = dict[str, int]
 Body = Callable[[Expr, int], None]
@@ -118,7 +118,8 @@ def _narrowing(lanes: int) -> list[int]:
     return [lanes, lanes // 4, 1] if lanes >= 32 else [lanes, 1] if lanes > 1 else [1]
 
 
-class Kernel(Record):
+@dataclass(frozen=True)
+class Kernel:
     """All that a kernel's code depends on. Whatever changes with the image's size is an argument instead."""
 
     def emit(self, k: Frame) -> None:
@@ -127,6 +128,13 @@ class Kernel(Record):
     @property
     def name(self) -> str:
         return type(self).__name__.lower()
+
+    def leads(self, numbers: Numbers, items: int) -> dict[str, int]:
+        """For each pointer whose tensor the output may lie over on one thread, how many bytes earlier it must start.
+
+        A lead of 0 is working in place. A tensor that is not named may be visited in any order.
+        """
+        return {}
 
 
 class Routine(NamedTuple):

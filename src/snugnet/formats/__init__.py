@@ -28,13 +28,21 @@ def load(source: PathLike | bytes | bytearray | memoryview) -> Model:
     """Read a TFLite, ONNX or PyTorch model from a path or from bytes. The content decides the format."""
     if isinstance(source, bytes | bytearray | memoryview):
         _check_size(memoryview(source).nbytes)
-        return _read(bytes(source), None)
+        return parse(bytes(source), None)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a model is loaded from a path or from bytes, not from {type(source).__name__}")
+    return parse(_read_file(source), source)
+
+
+def parse(content: bytes, path: PathLike | None) -> Model:
+    """The model in these bytes, which were read from `path`."""
     try:
-        return _read(_read_file(source), Path(source))
+        model: Model = import_module(f"{__name__}.{detect(content)}").read(
+            content, None if path is None else Path(path)
+        )
     except (ModelError, UnsupportedError) as error:
-        raise type(error)(f"{os.fspath(source)}: {error}") from None
+        raise error if path is None else type(error)(f"{os.fspath(path)}: {error}") from None
+    return model
 
 
 def to_bytes(model: Model) -> bytes:
@@ -94,11 +102,6 @@ def without_calls(model: Model) -> Model:
     return inline_functions(model)
 
 
-def _read(data: bytes, path: Path | None) -> Model:
-    model: Model = import_module(f"{__name__}.{detect(data)}").read(data, path)
-    return model
-
-
 def _read_file(path: PathLike) -> bytes:
     try:
         status = os.stat(path)
@@ -108,13 +111,13 @@ def _read_file(path: PathLike) -> bytes:
     if not stat.S_ISREG(status.st_mode):
         kind = "a folder" if stat.S_ISDIR(status.st_mode) else "not a regular file"
         raise InputError(f"cannot read {os.fspath(path)}: it is {kind}")
-    _check_size(status.st_size)
+    _check_size(status.st_size, f"{os.fspath(path)}: ")
     return read_bytes(path)
 
 
-def _check_size(size: int) -> None:
+def _check_size(size: int, prefix: str = "") -> None:
     if size > limits.MAX_FILE_BYTES:
-        raise ModelError(f"the file has {size:,} bytes; the limit is {limits.MAX_FILE_BYTES >> 30} GiB")
+        raise ModelError(f"{prefix}the file has {size:,} bytes; the limit is {limits.MAX_FILE_BYTES >> 30} GiB")
 
 
 def _check_writable(model: Model) -> None:

@@ -148,6 +148,13 @@ class Graph:
             value.data, value.type = data, value.type.with_shape(data.shape)
         self.defaults = {}
 
+    def forget_sources(self) -> None:
+        """Drop the readers' records, for a graph that will not be written in the format that it came from."""
+        for graph in self.nested():
+            graph.source = None
+            for each in (*graph, *graph.values()):
+                each.source = None
+
     def copy(self) -> Graph:
         """A graph that can be edited apart from this one. It shares constant data and source records."""
         twin = Graph()

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import cast
 
-from snugnet.ir import Op, Value, ops
+from snugnet.ir import Dim, Op, Value, ops
 from snugnet.ir.types import shape_text
-from snugnet.plan.steps import Sizes
+from snugnet.plan.image import Sizes
 
 Rule = Callable[[list[Sizes]], Sequence[object]]
 
@@ -38,7 +39,7 @@ class ShapeRules:
 def _rule(op: Op) -> Rule:
     """A convolution whose channels and weights have been checked needs only its spatial sizes worked out."""
     if isinstance(op, ops.Elementwise):
-        return lambda shapes: shapes[:1] if shapes.count(shapes[0]) == len(shapes) else op.infer(shapes)
+        return partial(_broadcast, op)
     ends = [(value.shape or (None,))[-1] for value in (*op.inputs[:1], *op.outputs)]
     if not isinstance(op, ops.Conv) or not op.channels_last or not all(isinstance(size, int) for size in ends):
         return op.infer
@@ -49,10 +50,14 @@ def _rule(op: Op) -> Rule:
         slack = [-1] * len(strides)
     else:
         slack = [sum(pads) - span for pads, span in zip(padding, op.spans, strict=True)]
+    return partial(_convolve, op, slack, ends[1])
 
-    def convolve(shapes: list[Sizes]) -> Sequence[object]:
-        batch, *sizes, _ = shapes[0]
-        sizes = [(size + extra) // stride + 1 for size, extra, stride in zip(sizes, slack, strides, strict=True)]
-        return [(batch, *sizes, ends[1])] if min(sizes) > 0 else op.infer(shapes)
 
-    return convolve
+def _broadcast(op: Op, shapes: list[Sizes]) -> Sequence[object]:
+    return shapes[:1] if shapes.count(shapes[0]) == len(shapes) else op.infer(shapes)
+
+
+def _convolve(op: ops.Conv, slack: list[int], channels: Dim, shapes: list[Sizes]) -> Sequence[object]:
+    batch, *sizes, _ = shapes[0]
+    sizes = [(size + extra) // stride + 1 for size, extra, stride in zip(sizes, slack, op.strides, strict=True)]
+    return [(batch, *sizes, channels)] if min(sizes) > 0 else op.infer(shapes)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from enum import Enum
+from typing import NamedTuple, Protocol
 
+import numpy as np
+
+from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernel import Kernel, Launch, Numbers, Routine
 from snugnet.ir import Array, Op, Value
-
-Sizes = tuple[int, ...]
+from snugnet.passes.engine import Declined
+from snugnet.plan.image import Sizes
 
 
 class NeedsFixedShapes(Exception):
@@ -20,15 +23,31 @@ class Blob:
     """Bytes that kernels only read: packed weights, constants and tables."""
 
     def __init__(self, data: Array) -> None:
-        self.data = data.reshape(-1).view("u1") if data.flags.c_contiguous else data.ravel().view("u1")
+        self._block = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+        self._span = slice(None)
+
+    @property
+    def data(self) -> Array:
+        return self._block[self._span]
+
+    def move(self, block: Array, offset: int) -> None:
+        """Copy the bytes into a block, and let the old ones go."""
+        span = slice(offset, offset + self.data.size)
+        block[span] = self.data
+        self._block, self._span = block, span
 
 
-FAULT = Value.constant("fault", 0)
+class _Word(Enum):
+    FAULT = "fault"
+
+
+FAULT = _Word.FAULT
 """Stands for the word in which a kernel reports an index that is out of range."""
+Buffer = Value | Blob | _Word
 
 
 class Place(NamedTuple):
-    buffer: Value | Blob
+    buffer: Buffer
     offset: int = 0
 
     def plus(self, offset: int) -> Place:
@@ -57,8 +76,8 @@ class Step(NamedTuple):
 class Sizing:
     """The shape of every tensor in a run, the threads that there are, and the cycles that each adds to a step."""
 
-    def __init__(self, shapes: dict[Value, Sizes], threads: int, handover: int) -> None:
-        self.shapes, self.threads, self._handover = shapes, threads, handover
+    def __init__(self, isa: Isa, shapes: dict[Value, Sizes], threads: int, handover: int) -> None:
+        self.isa, self.shapes, self.threads, self._handover = isa, shapes, threads, handover
         self.cycles: list[float] = []
         """What the steps so far were estimated to take."""
 
@@ -70,11 +89,22 @@ class Sizing:
         return max(1, min(self.threads, math.isqrt(int(cycles) // self._handover)))
 
 
-Binder = Callable[[Sizing], list[Step]]
+class Sizer(Protocol):
+    """All that a layer has worked out before it knows its tensors' sizes. It is plain data, and so can be cached."""
+
+    def steps(self, sizing: Sizing) -> list[Step]: ...
 
 
 class Layer(NamedTuple):
-    """Operators that run as one. Without `bind` it is a single operator that the reference runs."""
+    """Operators that run as one. Without a `sizer` it is a single operator that the reference runs, for a `reason`."""
 
     ops: list[Op]
-    bind: Binder | None
+    sizer: Sizer | None
+    reason: str
+    label: str
+    tensors: tuple[str, ...]
+
+    @classmethod
+    def of(cls, operators: list[Op], lowered: Sizer | Declined) -> Layer:
+        sizer, reason = (None, lowered.reason) if isinstance(lowered, Declined) else (lowered, "")
+        return cls(operators, sizer, reason, operators[0].label, tuple(v.name for op in operators for v in op.outputs))

@@ -14,7 +14,7 @@ from snugnet.codegen.language import Type
 from snugnet.ir import Graph, Op, Shape, Value, ops
 from snugnet.ir.types import element_count
 from snugnet.plan.fusion import Chain
-from snugnet.plan.layers.weighted import has_kernel, is_depthwise
+from snugnet.plan.kinds import has_kernel, is_depthwise
 
 
 class Home(NamedTuple):

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from snugnet.errors import InputError
-from snugnet.ir import Array, DType, Value
+from snugnet.ir import Array, DType, Shape
 from snugnet.ir.types import shape_text
-from snugnet.plan.steps import Sizes
+from snugnet.plan.image import Sizes, TensorInfo
 
 Arrays = Sequence[Array] | Mapping[str, Array]
 
@@ -29,13 +29,14 @@ def _in_order(given: object, names: list[str], what: str) -> list[object]:
     return list(given)
 
 
-def checked_inputs(given: object, values: Sequence[Value]) -> list[Array]:
+def checked_inputs(given: object, values: Sequence[TensorInfo], shapes: Sequence[Shape | None]) -> list[Array]:
     """Contiguous arrays of the model's dtypes. They are copies only where the given ones are not."""
     arrays: list[Array] = []
-    for array, value in zip(_in_order(given, [value.name for value in values], "input"), values, strict=True):
+    ordered = _in_order(given, [value.name for value in values], "input")
+    for array, value, shape in zip(ordered, values, shapes, strict=True):
         if not hasattr(array, "__array__"):
             raise InputError(f"input {value.name!r} must be a NumPy array, not {type(array).__name__}")
-        array, shape = np.asarray(array), value.type.open_shape
+        array = np.asarray(array)
         if array.dtype.name != value.dtype.name:
             raise InputError(f"input {value.name!r} must be {value.dtype}, not {array.dtype}")
         if shape is not None and (

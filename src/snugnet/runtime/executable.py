@@ -1,32 +1,25 @@
-"""A schedule bound to code and memory, ready to run."""
+"""An image bound to code and memory, ready to run."""
 
 from __future__ import annotations
 
 import ctypes
-import math
 from collections.abc import Callable, Sequence
-from enum import IntEnum
 from itertools import accumulate
-from typing import cast
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from snugnet.codegen import jit
 from snugnet.codegen.dispatch import ARRAY_WORDS, ArrayFlags, Control, Enter, RunSteps
-from snugnet.codegen.kernel import Kernel
-from snugnet.codegen.language import Type
+from snugnet.codegen.isa import Isa
 from snugnet.errors import InputError
-from snugnet.ir import Array, Op, Value
-from snugnet.ir.types import shape_text
-from snugnet.plan.program import Program
-from snugnet.plan.schedule import Schedule
-from snugnet.plan.steps import FAULT, Blob, Sizes, Step
-from snugnet.reference import evaluate_op
-from snugnet.runtime import memory, python_api
-from snugnet.runtime.workers import Workers
+from snugnet.plan import blocks
+from snugnet.plan.image import Fallback, Image, Region, Slot
+from snugnet.runtime import python_api
 
-Region = IntEnum("Region", "ARENA CONSTANTS TABLES FAULT ARRAYS", start=0)
-"""The blocks that steps point into. The caller's inputs and outputs come last, one each."""
+if TYPE_CHECKING:
+    from snugnet.ir import Array, DType
+    from snugnet.runtime.workers import Workers
 
 _PYTHON_FUNCTIONS = {
     Control.INCREMENT: "Py_IncRef",
@@ -36,175 +29,135 @@ _PYTHON_FUNCTIONS = {
     Control.ACQUIRE_LOCK_TIMED: "PyThread_acquire_lock_timed",
 }
 _RUN_STEPS = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_ssize_t)
-_NOTHING = memory.allocate(0)
+_NOTHING = blocks.allocate(0)
 
 
-class Loaded:
-    """A program with its packed weights in one block, and all that its executables share."""
+class Dispatcher(NamedTuple):
+    """The native code that walks any image's calls, and the words of its control block that never change."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.constants, offsets = memory.gather(program.blobs)
-        self.ends = [*program.graph.inputs, *program.storage.output_roots]
-        self.dtypes = [np.dtype(value.dtype.name) for value in self.ends]
-        self.homes: dict[Value | Blob, tuple[int, int]] = {
-            FAULT: (int(Region.FAULT), 0),
-            **{value: (Region.ARRAYS + number, 0) for number, value in enumerate(self.ends)},
-            **{blob: (int(Region.CONSTANTS), offset) for blob, offset in offsets.items()},
-        }
-        self.has_fallbacks = bool(program.fallbacks)
-        (self.enter, run_steps), self.compilations = jit.load(
-            [Enter(python_api.OBJECT_HEADER), RunSteps()], program.isa
-        )
-        self.run_steps = _RUN_STEPS(run_steps)
-        self.control = np.zeros(len(Control), np.intp)
+    enter: int
+    run_steps: Callable[[int, int, int], None]
+    control: Array
+    compilations: int
+
+    @classmethod
+    def load(cls, isa: Isa) -> Dispatcher:
+        python_api.check_array_layout()
+        (enter, run_steps), compilations = jit.load([Enter(python_api.OBJECT_HEADER), RunSteps()], isa)
+        control = np.zeros(len(Control), np.intp)
         for word, value in {
-            Control.ARRAY_COUNT: len(self.ends),
-            Control.INPUT_COUNT: len(program.graph.inputs),
             Control.FIRST_ARRAY_REGION: Region.ARRAYS,
             Control.ARRAY_TYPE: id(np.ndarray),
             Control.TRUE: id(True),
             Control.FALSE: id(False),
             **{word: python_api.function_address(name) for word, name in _PYTHON_FUNCTIONS.items()},
         }.items():
-            self.control[word] = value
-        self._latest: list[tuple[Kernel, int]] = []
-
-    def kernels(self, steps: Sequence[Step]) -> list[int]:
-        """The address of each step's code. A new size mostly brings the very kernels of the last, in their places."""
-        latest = self._latest if len(self._latest) == len(steps) else [(Kernel(), 0)] * len(steps)
-        addresses = [address * (kernel is step.kernel) for step, (kernel, address) in zip(steps, latest, strict=True)]
-        missing = [number for number, address in enumerate(addresses) if not address]
-        found, compiled = jit.load([steps[number].routine for number in missing], self.program.isa)
-        for number, address in zip(missing, found, strict=True):
-            addresses[number] = address
-        self.compilations += compiled
-        self._latest = [(step.kernel, address) for step, address in zip(steps, addresses, strict=True)]
-        return addresses
+            control[word] = value
+        return cls(enter, _RUN_STEPS(run_steps), control, compilations)
 
 
 class Executable:
     """`call` takes the input and then the output arrays, and gives False if they are not exactly as planned."""
 
-    def __init__(self, loaded: Loaded, schedule: Schedule) -> None:
-        self.schedule, self._loaded = schedule, loaded
-        graph = loaded.program.graph
-        shapes = [schedule.shapes[value] for value in (*graph.inputs, *graph.outputs)]
-        self.outputs = list(zip(shapes, loaded.dtypes, strict=True))[len(graph.inputs) :]
-        self._starts = [0, *accumulate(map(len, schedule.steps))]
-        steps = [step for own in schedule.steps for step in own]
-        checked = [number for number, step in enumerate(steps) if "fault" in step.pointers]
-        for number in checked:
-            steps[number] = steps[number]._replace(numbers={**steps[number].numbers, "step": number + 1})
-        self._needs_python = loaded.has_fallbacks or bool(checked)
+    def __init__(self, image: Image, kernels: Sequence[int], dispatcher: Dispatcher) -> None:
+        """`kernels` are the addresses of the calls' code."""
+        self.image, self._run_steps = image, dispatcher.run_steps
+        # Native code compares dtypes by identity.
+        self._ends = [(info.sizes, np.dtype(info.dtype.name)) for info in (*image.inputs, *image.outputs)]
+        self.outputs = self._ends[len(image.inputs) :]
+        self._fallbacks = [(layer.first, layer.fallback) for layer in image.layers if layer.fallback]
 
-        # One block has the regions, the fault word, the expected arrays, the steps and their arguments.
-        regions = [0] * (Region.ARRAYS + len(shapes))
-        parts = [regions, [0], self._expected_arrays(shapes), *self._tabulate(steps)]
+        # One block has the regions, the expected arrays, the calls and their arguments.
+        regions, records, arguments = [0] * (Region.ARRAYS + len(self._ends)), list[int](), list[int]()
+        regions[Region.CONSTANTS], regions[Region.TABLES] = map(blocks.address, (image.constants, image.tables))
+        for kernel, (own, items, threads, scratch) in zip(kernels, image.calls, strict=True):
+            records += kernel, len(arguments), items, threads, scratch
+            arguments += own
+        parts = [regions, self._expected_arrays(), records, arguments]
         self._words = np.array([word for part in parts for word in part], np.int64).astype(np.intp, copy=False)
-        start, size = memory.address(self._words), self._words.itemsize
-        _, fault, arrays, records, arguments = accumulate((len(part) * size for part in parts[:-1]), initial=start)
-        self._words[Region.CONSTANTS : Region.ARRAYS] = (*map(memory.address, (loaded.constants, self._tables)), fault)
-        self._fault = self._words[len(regions) : len(regions) + 1]
-        self._control = control = loaded.control.copy()
-        control[Control.REGIONS], control[Control.ARRAYS] = start, arrays
-        control[Control.STEPS], control[Control.ARGUMENTS] = records, arguments
-        control[Control.STEP_COUNT] = 0 if loaded.has_fallbacks else len(steps)
-        control[Control.SCRATCH_OFFSET], control[Control.SCRATCH_BYTES] = (
-            schedule.scratch_offset,
-            schedule.scratch_bytes,
-        )
-        self._enter = python_api.builtin_function(loaded.enter, control)
-        self._control_address = memory.address(control)
-        self._arena = _NOTHING
+        starts = accumulate((len(part) * self._words.itemsize for part in parts), initial=blocks.address(self._words))
+        self._control = control = dispatcher.control.copy()
+        for word, start in zip(
+            (Control.REGIONS, Control.ARRAYS, Control.STEPS, Control.ARGUMENTS), starts, strict=False
+        ):
+            control[word] = start
+        control[Control.ARRAY_COUNT], control[Control.INPUT_COUNT] = len(self._ends), len(image.inputs)
+        control[Control.STEP_COUNT] = 0 if self._fallbacks else len(image.calls)
+        control[Control.SCRATCH_STRIDE] = image.scratch_stride
+        self._enter = python_api.builtin_function(dispatcher.enter, control)
+        self._control_address = blocks.address(control)
+        self.detach()
 
     @property
     def call(self) -> Callable[..., bool]:
         # Kept as an attribute, the bound method would make a cycle that holds the arena after the session has gone.
-        return self._call_with_python if self._needs_python else self._enter
+        return self._call_with_python if self._fallbacks or self.image.fault_offset is not None else self._enter
 
-    def _expected_arrays(self, shapes: Sequence[Sizes]) -> list[int]:
+    def _expected_arrays(self) -> list[int]:
         words: list[int] = []
-        for number, (shape, dtype) in enumerate(zip(shapes, self._loaded.dtypes, strict=True)):
-            flags = ArrayFlags.READABLE if number < len(shapes) - len(self.outputs) else ArrayFlags.WRITABLE
-            record = [id(dtype), int(flags), math.prod(shape) * dtype.itemsize, len(shape), *shape]
+        for number, (info, (shape, dtype)) in enumerate(
+            zip((*self.image.inputs, *self.image.outputs), self._ends, strict=True)
+        ):
+            flags = ArrayFlags.READABLE if number < len(self.image.inputs) else ArrayFlags.WRITABLE
+            record = [id(dtype), int(flags), info.nbytes, len(shape), *shape]
             words += record + [0] * (ARRAY_WORDS - len(record))
         return words
-
-    def _tabulate(self, steps: Sequence[Step]) -> tuple[list[int], list[int]]:
-        """The steps' records and their arguments."""
-        arena, homes = int(Region.ARENA), dict(self._loaded.homes)
-        homes.update({value: (arena, offset) for value, offset in self.schedule.offsets.items()})
-        tables = [buffer for step in steps for buffer, _ in step.pointers.values() if buffer not in homes]
-        self._tables, offsets = memory.gather(cast(list[Blob], tables)) if tables else (_NOTHING, {})
-        homes.update({blob: (int(Region.TABLES), offset) for blob, offset in offsets.items()})
-        records: list[int] = []
-        arguments: list[int] = []
-        for (_, pointers, numbers, items, _, threads), kernel in zip(steps, self._loaded.kernels(steps), strict=True):
-            records += kernel, len(arguments), items, threads if threads <= items else items or 1
-            for buffer, offset in pointers.values():
-                region, start = homes[buffer]
-                arguments += region, start + offset
-            arguments += numbers.values()
-        return records, arguments
 
     def attach(self, arena: Array, workers: Workers | None) -> None:
         """Use this memory and these threads from now on."""
         self._arena = arena
-        self._control[Control.ARENA] = self._words[Region.ARENA] = memory.address(arena)
+        if (offset := self.image.fault_offset) is not None:
+            self._fault = arena[offset : offset + 4].view(np.int32)
+        self._control[Control.ARENA] = self._words[Region.ARENA] = blocks.address(arena)
         if workers is not None:
-            self._control[Control.SLOTS], self._control[Control.NAP_LOCK] = (
-                memory.address(workers.slots),
-                workers.nap_lock,
-            )
+            self._control[Control.SLOTS] = blocks.address(workers.slots)
+            self._control[Control.NAP_LOCK] = workers.nap_lock
 
     def detach(self) -> None:
-        self._arena = _NOTHING
+        self._arena, self._fault = _NOTHING, np.zeros(1, np.int32)
 
     def _call_with_python(self, *arrays: Array) -> bool:
         """With fallbacks the native entry only checks the arrays and notes their addresses."""
         self._fault[0] = 0
         if not self._enter(*arrays):
             return False
-        layers = self._loaded.program.layers
-        if self._loaded.has_fallbacks:
+        if self._fallbacks:
             done = 0
-            for number in (number for number, layer in enumerate(layers) if layer.bind is None):
-                self.run_layers(done, number)
-                self.run_fallback(layers[number].ops[0], arrays)
-                done = number + 1
-            self.run_layers(done, len(layers))
-        if step := self._fault.item():
-            layer = layers[int(np.searchsorted(self._starts, step)) - 1]
-            raise InputError(f"{layer.ops[0].label}: an index is outside its axis")
+            for position, fallback in self._fallbacks:
+                self.run_calls(done, position)
+                self.run_fallback(fallback, arrays)
+                done = position
+            self.run_calls(done, len(self.image.calls))
+        if call := self._fault.item():
+            label = next(layer.label for layer in self.image.layers if layer.stop >= call)
+            raise InputError(f"{label}: an index is outside its axis")
         return True
 
-    def run_layers(self, first: int, stop: int) -> None:
-        """The native steps of some layers, on the arrays of the last call."""
-        self._loaded.run_steps(self._control_address, self._starts[first], self._starts[stop])
+    def run_calls(self, first: int, stop: int) -> None:
+        """On the arrays that were last given."""
+        self._run_steps(self._control_address, first, stop)
 
-    def run_fallback(self, op: Op, arrays: Sequence[Array]) -> None:
-        storage = self._loaded.program.storage
+    def run_fallback(self, fallback: Fallback, arrays: Sequence[Array]) -> None:
+        from snugnet.ir.types import shape_text
+        from snugnet.reference import evaluate_op
 
-        def as_stored(value: Value, array: Array, dtype: np.dtype[np.generic]) -> Array:
-            flipped = storage.stored(value) != Type.of(value.dtype)
-            return (array.view(np.uint8) ^ np.uint8(0x80)).view(dtype) if flipped else array
-
-        inputs = [as_stored(value, self._tensor(value, arrays), value.dtype) for value in op.inputs]
-        for value, result in zip(op.outputs, evaluate_op(op, inputs), strict=True):
-            target = self._tensor(value, arrays)
-            if result.shape != target.shape:
+        op = fallback.op
+        inputs = [
+            value.array if slot is None else _as_stored(slot, self._tensor(slot, value.dtype, arrays))
+            for value, slot in zip(op.inputs, fallback.inputs, strict=True)
+        ]
+        for value, slot, result in zip(op.outputs, fallback.outputs, evaluate_op(op, inputs), strict=True):
+            if result.shape != slot.shape:
                 raise InputError(
-                    f"{op.label} gives {shape_text(result.shape)}, where the model has {shape_text(target.shape)}"
+                    f"{op.label} gives {shape_text(result.shape)}, where the model has {shape_text(slot.shape)}"
                 )
-            target[...] = as_stored(value, result, value.dtype)
+            self._tensor(slot, value.dtype, arrays)[...] = _as_stored(slot, result)
 
-    def _tensor(self, value: Value, arrays: Sequence[Array]) -> Array:
-        """A view of the tensor's bytes, which only kernels space out by a pitch."""
-        root, offset, _ = self._loaded.program.storage.home(value)
-        start = offset * value.dtype.itemsize
-        if root in self.schedule.offsets:
-            block, start = self._arena, start + self.schedule.offsets[root]
-        else:
-            block = np.ascontiguousarray(root.data) if root.data is not None else arrays[self._loaded.ends.index(root)]
-        return np.ndarray(self.schedule.shapes[value], value.dtype, block.reshape(-1).view(np.uint8), start)
+    def _tensor(self, slot: Slot, dtype: DType, arrays: Sequence[Array]) -> Array:
+        block = self._arena if slot.region == Region.ARENA else arrays[slot.region - Region.ARRAYS]
+        return np.ndarray(slot.shape, dtype, block.reshape(-1).view(np.uint8), slot.offset)
+
+
+def _as_stored(slot: Slot, array: Array) -> Array:
+    """To the stored signedness, or back."""
+    return (array.view(np.uint8) ^ np.uint8(0x80)).view(array.dtype) if slot.flipped else array

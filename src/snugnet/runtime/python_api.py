@@ -7,6 +7,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
+
+from snugnet.codegen.dispatch import NumpyField
+from snugnet.errors import UnsupportedError
+
 _METH_FASTCALL = 0x80
 OBJECT_HEADER = object.__basicsize__
 
@@ -57,3 +62,18 @@ def unlock(lock: int) -> None:
 def free_lock(lock: int) -> None:
     unlock(lock)
     _free_lock(lock)
+
+
+@cache
+def check_array_layout() -> None:
+    """Native code reads an array's fields where `NumpyField` has them, which holds for every NumPy 2 so far."""
+    probe, size = np.zeros((2, 3), np.int16), ctypes.sizeof(ctypes.c_void_p)
+
+    def field(word: int, kind: Any = ctypes.c_size_t) -> Any:
+        return kind.from_address(id(probe) + OBJECT_HEADER + word * size).value
+
+    found = [field(-1), field(NumpyField.DATA), field(NumpyField.DTYPE)]
+    found += [field(NumpyField.RANK, ctypes.c_int), field(NumpyField.FLAGS, ctypes.c_int)]
+    expected = [id(np.ndarray), probe.ctypes.data, id(probe.dtype), probe.ndim, probe.flags.num]
+    if found != expected or tuple((ctypes.c_ssize_t * 2).from_address(field(NumpyField.SIZES))) != probe.shape:
+        raise UnsupportedError(f"NumPy {np.__version__} lays its arrays out in a way that snugnet does not know")

@@ -8,46 +8,29 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from snugnet.codegen.host import best_isa
 from snugnet.errors import InputError, UnsupportedError
 from snugnet.files import PathLike
-from snugnet.formats import load
-from snugnet.ir import Array, DType, Graph, Model, Shape, Value
-from snugnet.plan.prepare import rounding_for
-from snugnet.plan.steps import Sizes
-from snugnet.reference import evaluate
-from snugnet.runtime import memory
-from snugnet.runtime.arrays import Arrays, checked_inputs, checked_outputs
+from snugnet.plan import blocks
+from snugnet.plan.image import Shapes, Sizes
 from snugnet.runtime.executable import Executable
-from snugnet.runtime.inspection import LayerTime, time_layers
-from snugnet.runtime.planner import Planner, Shapes
+from snugnet.runtime.origin import Origin
+from snugnet.runtime.plans import Plans
 from snugnet.runtime.workers import Workers
+
+# What only planning needs is imported late, so that a cached image opens quickly.
+if TYPE_CHECKING:
+    from snugnet.ir import Array, DType, Graph, Model
+    from snugnet.runtime.arrays import Arrays
+    from snugnet.runtime.inspection import LayerTime
 
 MAX_THREADS = 256
 _MOST_SPARE_BYTES = 32 << 20
 _empty = np.empty
-
-
-@dataclass(frozen=True)
-class TensorInfo:
-    """A size that the caller chooses is a name or None. `scale` and `zero_point` are None without a quantisation."""
-
-    name: str
-    shape: Shape | None
-    dtype: DType
-    scale: float | None
-    zero_point: int | None
-
-    @classmethod
-    def of(cls, value: Value) -> TensorInfo:
-        quant = value.quant if value.quant and value.quant.per_tensor else None
-        return cls(
-            value.name, value.shape, value.dtype, quant.scale if quant else None, quant.zero_point if quant else None
-        )
 
 
 @dataclass(frozen=True)
@@ -68,27 +51,24 @@ class Session:
     def __init__(self, model: Model | PathLike | bytes, threads: int = 1, arithmetic: str | None = None) -> None:
         if isinstance(threads, bool) or not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
             raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
-        self._model: Model | None = model if isinstance(model, Model) else load(model)
         self._arithmetic = arithmetic
         self._isa = best_isa()
         self.threads = int(threads)
-        self.arithmetic = rounding_for(self._model, arithmetic).value
         self.isa = self._isa.name
-        self._input_values = [value.detached() for value in self._model.graph.inputs]
-        self.inputs = [TensorInfo.of(value) for value in self._input_values]
-        self.outputs = [TensorInfo.of(value) for value in self._model.graph.outputs]
+        self._plans: Plans | None = Plans(Origin(model), arithmetic, self._isa, self.threads)
+        outline = self._plans.outline
+        self.arithmetic, self.fallbacks = outline.arithmetic, outline.fallbacks
+        self.inputs, self.outputs = list(outline.inputs), list(outline.outputs)
         self._names = [info.name for info in self.inputs]
-        self._planner: Planner | None = Planner(self._model, arithmetic, self._isa, self.threads)
         self._lock = threading.Lock()
-        self._arena = memory.allocate(0)
+        self._arena = blocks.allocate(0)
         self._workers: Workers | None = None
         self._active: Executable | None = None
         self._call: Callable[..., bool] = _decline
         self._results: list[tuple[Sizes, DType]] = []
         self._stats = Stats(0, 0, 0)
-        if (shapes := self._planner.stored_shapes()) is not None:
-            self._activate(shapes)
-        self.fallbacks = self._planner.fallbacks()
+        if outline.stored_shapes is not None:
+            self._activate(outline.stored_shapes)
         _sessions.add(self)
 
     @property
@@ -109,11 +89,14 @@ class Session:
 
     def _run_checked(self, inputs: Arrays, out: Arrays | None) -> list[Array]:
         """For a new shape, for arrays that native code cannot take as they are, and for mistakes."""
-        self._require_open()
-        arrays = checked_inputs(inputs, self._input_values)
+        from snugnet.runtime.arrays import checked_outputs
+
+        arrays = self._checked(inputs)
         plan = self._activate(tuple(array.shape for array in arrays))
         names = [info.name for info in self.outputs]
-        if isinstance(plan, Graph):
+        if not isinstance(plan, Executable):
+            from snugnet.reference import evaluate
+
             results = evaluate(plan, arrays)
             targets = results if out is None else checked_outputs(out, names, [(r.shape, r.dtype) for r in results])
         else:
@@ -127,31 +110,37 @@ class Session:
             target[...] = result
         return targets
 
+    def _checked(self, inputs: Arrays) -> list[Array]:
+        from snugnet.runtime.arrays import checked_inputs
+
+        outline = self._require_open().outline
+        return checked_inputs(inputs, outline.inputs, outline.accepted)
+
     def _new_outputs(self) -> list[Array]:
         return [_empty(shape, dtype) for shape, dtype in self._results]
 
-    def _require_open(self) -> Planner:
-        if self._planner is None:
+    def _require_open(self) -> Plans:
+        if self._plans is None:
             raise InputError("the session is closed")
-        return self._planner
+        return self._plans
 
     def _activate(self, shapes: Shapes) -> Executable | Graph:
-        planner = self._require_open()
-        plan = planner.plan(shapes)
+        plans = self._require_open()
+        plan = plans.plan(shapes)
         if plan is not self._active:
             self._deactivate()
             if isinstance(plan, Executable):
-                if plan.schedule.arena_bytes > len(self._arena):
+                if plan.image.arena_bytes > len(self._arena):
                     # Pages that are never touched cost nothing, and spare a larger image the wait for fresh ones.
-                    spare = min(2 * plan.schedule.arena_bytes, _MOST_SPARE_BYTES) if planner.is_open else 0
-                    self._arena = memory.allocate(plan.schedule.arena_bytes + spare)
+                    spare = min(2 * plan.image.arena_bytes, _MOST_SPARE_BYTES) if plans.outline.is_open else 0
+                    self._arena = blocks.allocate(plan.image.arena_bytes + spare)
                 if self._workers is None and self.threads > 1:
                     self._workers = Workers(self.threads - 1, self._isa)
                 plan.attach(self._arena, self._workers)
                 self._results = plan.outputs
                 self._active, self._call = plan, plan.call
-            used = max(self._stats.arena_bytes, plan.schedule.arena_bytes if isinstance(plan, Executable) else 0)
-            self._stats = Stats(used, planner.plans_made - 1, planner.compilations)
+            used = max(self._stats.arena_bytes, plan.image.arena_bytes if isinstance(plan, Executable) else 0)
+            self._stats = Stats(used, plans.made - 1, plans.compilations)
         return plan
 
     def _deactivate(self) -> None:
@@ -161,14 +150,18 @@ class Session:
 
     def profile(self, inputs: Arrays, seconds: float = 0.5) -> list[LayerTime]:
         """The time of each layer that does any work, measured for about `seconds`."""
+        from snugnet.plan.schedule import Schedule
+        from snugnet.runtime.inspection import time_layers
+
         with self._lock:
-            arrays = checked_inputs(inputs, self._input_values)
-            plan = self._activate(tuple(array.shape for array in arrays))
-            if isinstance(plan, Graph):
+            arrays, plans = self._checked(inputs), self._require_open()
+            plan = self._activate(shapes := tuple(array.shape for array in arrays))
+            schedule = plans.planner.schedule(shapes, self.threads, lambda: plans.origin.model)
+            if not isinstance(plan, Executable) or not isinstance(schedule, Schedule):
                 raise UnsupportedError("the model's shapes depend on its inputs' values, so it has no layers to time")
             arrays += self._new_outputs()
             plan.call(*arrays)
-            return time_layers(plan, arrays, seconds)
+            return time_layers(plan, schedule, arrays, seconds)
 
     def close(self) -> None:
         """End the workers and free the memory. Dropping the session does the same."""
@@ -176,8 +169,8 @@ class Session:
             self._deactivate()
             if self._workers is not None:
                 self._workers.close()
-            self._model = self._planner = self._workers = None
-            self._arena = memory.allocate(0)
+            self._plans = self._workers = None
+            self._arena = blocks.allocate(0)
 
     def __enter__(self) -> Self:
         return self
@@ -186,9 +179,7 @@ class Session:
         self.close()
 
     def __reduce__(self) -> tuple[Callable[[], Session], tuple[()]]:
-        self._require_open()
-        assert self._model is not None
-        return partial(Session, self._model, self.threads, self._arithmetic), ()
+        return partial(Session, self._require_open().origin.portable(), self.threads, self._arithmetic), ()
 
     def __repr__(self) -> str:
         return f"<snugnet.Session: {self.isa}, {self.arithmetic} arithmetic, threads={self.threads}>"

@@ -6,6 +6,7 @@ import ctypes
 import os
 import threading
 import weakref
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,8 +14,11 @@ from snugnet.codegen import jit
 from snugnet.codegen.dispatch import SLOT_WORDS, Slot, State, Work
 from snugnet.codegen.isa import Isa
 from snugnet.errors import InputError
-from snugnet.ir import Array
-from snugnet.runtime import memory, python_api
+from snugnet.plan import blocks
+from snugnet.runtime import python_api
+
+if TYPE_CHECKING:
+    from snugnet.ir import Array
 
 _JOIN_SECONDS = 5
 
@@ -23,7 +27,7 @@ class Workers:
     """They end when this is closed or dropped."""
 
     def __init__(self, count: int, isa: Isa) -> None:
-        self.slots = memory.allocate(count * SLOT_WORDS * isa.word.size).view(np.intp).reshape(count, SLOT_WORDS)
+        self.slots = blocks.allocate(count * SLOT_WORDS * isa.word.size).view(np.intp).reshape(count, SLOT_WORDS)
         self.nap_lock = python_api.held_lock()
         work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(jit.load([Work()], isa)[0][0])
         threads: list[threading.Thread] = []

@@ -6,9 +6,9 @@ from snugnet.cli import output
 
 
 @click.command()
-@click.option("--clear", is_flag=True, help="Delete the compiled kernels. They are made again when needed.")
+@click.option("--clear", is_flag=True, help="Delete the kernels and images. They are made again when needed.")
 def command(clear: bool) -> None:
-    """Show or clear the cache of compiled kernels. SNUGNET_CACHE moves it."""
+    """Show or clear the cache of compiled kernels and planned images. SNUGNET_CACHE moves it."""
     from snugnet.codegen import cache
 
     files, size = cache.usage()

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import ctypes
+import platform
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from types import MappingProxyType
 
 from snugnet.codegen.isa.base import Dot, Isa, Machine
-from snugnet.codegen.language import I8, I16, I32, U8, Expr, Type, concat
+from snugnet.codegen.isa.family import Cpu, Family, refuse_float_abi
+from snugnet.codegen.isa.scalar import Scalar
+from snugnet.codegen.language import I8, I16, I32, I64, U8, Expr, Type, concat
 
 _VECTOR_BYTES = 16
 
@@ -15,6 +21,7 @@ def _neon(name: str, result: Type, *arguments: Expr) -> Expr:
     return arguments[0].function.call(f"llvm.aarch64.neon.{name}.{result.suffix}", result, *arguments)
 
 
+@dataclass(frozen=True)
 class Neon(Isa):
     def tile(self, dot: Dot, vectors: int) -> int:
         """Each pixel keeps a vector of activations beside its totals."""
@@ -87,7 +94,61 @@ class Neon(Isa):
         anchor.function.run("llvm.aarch64.isb", anchor.function.constant(I32, 15))
 
 
-NEON = Neon("neon", Machine("", "generic", "+neon"), registers=32, dots=(Dot(I16, I16, 1, 4),), rounds_shifts=True)
-NEON_DOT = replace(
-    NEON, name="neondot", machine=Machine("", "generic", "+neon,+dotprod"), dots=(Dot(I8, I8, 4, 4), *NEON.dots)
+# Android, Windows, Apple and shadow call stacks keep x18 for themselves.
+_RESERVED = "+reserve-x18"
+NEON = Neon(
+    "neon", Machine("", "generic", f"+neon,{_RESERVED}"), registers=32, dots=(Dot(I16, I16, 1, 4),), rounds_shifts=True
 )
+NEON_DOT = replace(
+    NEON,
+    name="neondot",
+    machine=Machine("", "generic", f"+neon,+dotprod,{_RESERVED}"),
+    dots=(Dot(I8, I8, 4, 4), *NEON.dots),
+)
+
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
+_PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE = 43
+
+
+class AArch64Family(Family):
+    triples = ("aarch64-", "arm64")
+    cpus = MappingProxyType(
+        {
+            **{f"cortex-a{number}": frozenset({"simd"}) for number in (35, 53, 57, 72, 73)},
+            **{f"cortex-a{number}": frozenset({"dotprod", "simd"}) for number in (55, 75, 76, 77, 78)},
+            **dict.fromkeys(("cortex-x1", "neoverse-n1"), frozenset({"dotprod", "simd"})),
+        }
+    )
+    back_ends = (NEON_DOT, NEON)
+
+    def usable_here(self) -> list[Isa]:
+        return [NEON_DOT, NEON] if _has_dot_product() else [NEON]
+
+    def cpu(self, name: str, extensions: frozenset[str], float_abi: str | None) -> Cpu:
+        refuse_float_abi(name, float_abi)
+        triple = "aarch64-unknown-linux-gnu"
+        if "simd" not in extensions:
+            return Cpu(Scalar(machine=Machine(triple, name, f"-neon,{_RESERVED}"), word=I64))
+        isa, dot = (NEON_DOT, "+dotprod") if "dotprod" in extensions else (NEON, "-dotprod")
+        return Cpu(replace(isa, machine=Machine(triple, name, f"+neon,{dot},{_RESERVED}")))
+
+    def frame_bytes(self, assembly: str) -> int:
+        """On Windows a frame of a page or more is probed by `__chkstk`, which is given a sixteenth of it in x15."""
+        indexed = re.findall(r"\[sp, #-(\d+)\]!", assembly)
+        subtracted = re.findall(r"sub\s+(?:sp|x9), sp, #(\d+)(, lsl #12)?", assembly)
+        prologue, probes, _ = assembly.partition("chkstk")
+        probed = re.findall(r"movk?\s+[wx]15, #(\d+)(, lsl #16)?", prologue) if probes else []
+        plain = sum(int(count) << (12 if shifted else 0) for count, shifted in subtracted)
+        return sum(map(int, indexed)) + plain + sum(int(count) << (20 if shifted else 4) for count, shifted in probed)
+
+
+def _has_dot_product() -> bool:
+    """Only the operating system can tell, and LLVM does not always ask it."""
+    if platform.system() == "Darwin":
+        return True
+    try:
+        if platform.system() == "Windows":
+            return bool(ctypes.CDLL("kernel32").IsProcessorFeaturePresent(_PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE))
+        return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP)
+    except (OSError, AttributeError):
+        return False

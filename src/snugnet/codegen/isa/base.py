@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
 from snugnet.codegen.language import F32, I8, I16, I32, I64, U8, Expr, Index, Type, Variable, concat
-from snugnet.record import Record
 
 _ROUNDING_MAGIC = 1.5 * 2**23
 
@@ -33,7 +32,8 @@ class Machine(NamedTuple):
 _THIS_PROCESS = Machine()
 
 
-class Isa(Record):
+@dataclass(frozen=True)
+class Isa:
     name: str = "generic"
     machine: Machine = _THIS_PROCESS
     word: Type = I64
@@ -63,7 +63,7 @@ class Isa(Record):
     def emulated(self) -> Isa:
         """The same tiles, packing and lane orders in plain vector code, which runs on any CPU."""
         shape = {entry.name: getattr(self, entry.name) for entry in fields(Isa)}
-        return replace(Isa(**shape), name=f"{self.name}-emulated", machine=Machine(), word=I64)
+        return replace(_Emulated(**shape, original=self), name=f"{self.name}-emulated", machine=Machine(), word=I64)
 
     def dots_for(self, run: int) -> Sequence[Dot]:
         """Those of `dots` that suit a dense layer whose inputs lie in runs of this length."""
@@ -135,6 +135,10 @@ class Isa(Record):
             narrow = [(vector.clamp(low - offset, high - offset) + offset).to(element) for vector in vectors]
         return concat(narrow), list(range(sum(vector.lanes for vector in vectors)))
 
+    def pack_order(self, widths: Sequence[int], element: Type) -> list[int]:
+        """The source lanes that `pack` gives for vectors of these widths."""
+        return list(range(sum(widths)))
+
     def spread(self, count: int, lanes: int) -> list[int]:
         """The order in which `count` vectors, read one after the other, hold elements when they are cheap to pack."""
         segment = min(self.segment, lanes)
@@ -194,3 +198,26 @@ class Isa(Record):
 
     def pause(self, anchor: Expr) -> None:
         """One beat of a spin loop in `anchor`'s function."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Emulated(Isa):
+    """Asks `original` whatever shapes a kernel, and emits none of its instructions."""
+
+    original: Isa
+
+    def dots_for(self, run: int) -> Sequence[Dot]:
+        return self.original.dots_for(run)
+
+    def tile(self, dot: Dot, vectors: int) -> int:
+        return self.original.tile(dot, vectors)
+
+    def tile_widths(self, dot: Dot) -> tuple[int, ...]:
+        return self.original.tile_widths(dot)
+
+    def steps_together(self, dot: Dot) -> int:
+        return self.original.steps_together(dot)
+
+    def pack(self, vectors: Sequence[Expr], offset: Expr | None, element: Type) -> tuple[Expr, list[int]]:
+        order = self.original.pack_order([vector.lanes for vector in vectors], element)
+        return super().pack(vectors, offset, element)[0].shuffle(order), order

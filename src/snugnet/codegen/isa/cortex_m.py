@@ -1,68 +1,21 @@
-"""Cortex-M: Helium, the DSP extension, and plain scalar code. All keep weights as bytes, and scratch small."""
+"""Cortex-M: Helium and the DSP extension. Cores with neither take the scalar back end."""
 
 from __future__ import annotations
 
-import math
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import compress
+from types import MappingProxyType
 
-from snugnet.codegen.isa.base import Dot, Isa
-from snugnet.codegen.language import F32, I8, I16, I32, U8, U32, U64, Expr, Index, Type, Variable, concat
-
-
-class Scalar(Isa):
-    name: str = "scalar"
-    word: Type = I32
-    lanes: int = 1
-    segment: int = 1
-    registers: int = 14
-    dots: tuple[Dot, ...] = (Dot(I8, I8, 1, 1), Dot(I8, I16, 1, 1), Dot(I16, I16, 1, 1))
-    cache_bytes: int = 1 << 10
-    prefetches: bool = False
-    compact_weights: bool = True
-    vector_floats: bool = False
-    rounds_shifts: bool = True
-    scarce_memory: bool = True
-    has_fpu: bool = True
-
-    def tile(self, dot: Dot, vectors: int) -> int:
-        return 2
-
-    def tile_widths(self, dot: Dot) -> tuple[int, ...]:
-        return (2,)
-
-    def steps_together(self, dot: Dot) -> int:
-        return 4
-
-    def broadcast(self, dot: Dot, address: Expr) -> Expr:
-        return address.load(dot.activation.times(dot.group))
-
-    def sqrt(self, value: Expr) -> Expr:
-        """Without an FPU, LLVM would call the maths library."""
-        return super().sqrt(value) if self.has_fpu else concat([_root_by_bits(lane) for lane in value.parts(1)])
-
-    def settle(self, values: Sequence[Expr]) -> None:
-        if all(value.type == I32 for value in values):
-            self._hold(values, "r")
+from snugnet.codegen.isa.base import Dot, Machine
+from snugnet.codegen.isa.family import Cpu, Family
+from snugnet.codegen.isa.scalar import Scalar
+from snugnet.codegen.language import I8, I16, I32, U8, U32, Expr, Index, Type, Variable, concat
+from snugnet.errors import InputError
 
 
-def _root_by_bits(value: Expr) -> Expr:
-    """The square root of a float32, one bit of its significand at a time."""
-    function, is_subnormal = value.function, value < 2.0**-126
-    bits = is_subnormal.select(value * 2.0**24, value).view(I32)
-    exponent = (bits >> 23) - is_subnormal.select(bits.like(127 + 24), 127)
-    square = ((bits & 0x7FFFFF | 0x800000) << (exponent & 1)).to(U64) << 23
-    found = function.variable(bits.like(0))
-    with function.loop(0, 24) as step:
-        trial = found.get() | bits.like(1 << 23) >> step.to(I32)
-        found.set((trial.to(U64) * trial.to(U64) <= square).select(trial, found.get()))
-    root = found.get().to(U64)
-    rounded = (square > root * root + root).select(root + 1, root).to(I32)
-    # The significand's leading bit adds the last 1 of the exponent's bias.
-    result = (((exponent >> 1) + 126 << 23) + rounded).view(F32)
-    return ((value > 0) & (value < math.inf)).select(result, (value < 0).select(value.like(math.nan), value))
-
-
+@dataclass(frozen=True)
 class Dsp(Scalar):
     """`smlad` adds two products of 16-bit halves, and `sxtb16` makes such halves from every other byte of a word."""
 
@@ -122,6 +75,7 @@ def _mve(name: str, result: Type, *arguments: Expr | int) -> Expr:
     return function.call(f"llvm.arm.mve.{name}", result, *operands)
 
 
+@dataclass(frozen=True)
 class Helium(Scalar):
     """`vmlava` adds the products of two whole vectors to a scalar register, so a tile is one pixel by four filters.
 
@@ -204,3 +158,53 @@ class Helium(Scalar):
 
     def settle(self, values: Sequence[Expr]) -> None:
         """Dense totals are not in a vector register, and depthwise ones are too few to spill."""
+
+
+_FLOAT_ABIS = ("soft", "softfp", "hard")
+_CORES = {
+    **dict.fromkeys(("cortex-m0", "cortex-m0plus"), ("thumbv6m",)),
+    "cortex-m3": ("thumbv7m",),
+    **dict.fromkeys(("cortex-m4", "cortex-m7"), ("thumbv7em", "dsp", "fp")),
+    "cortex-m23": ("thumbv8m.base",),
+    **dict.fromkeys(("cortex-m33", "cortex-m35p"), ("thumbv8m.main", "dsp", "fp")),
+    **dict.fromkeys(("cortex-m52", "cortex-m55", "cortex-m85"), ("thumbv8.1m.main", "mve", "dsp", "fp")),
+}
+"""Each core's architecture, and then its extensions."""
+
+
+class CortexMFamily(Family):
+    triples = ("thumb",)
+    cpus = MappingProxyType({name: frozenset(core[1:]) for name, core in _CORES.items()})
+
+    def cpu(self, name: str, extensions: frozenset[str], float_abi: str | None) -> Cpu:
+        architecture = _CORES[name][0]
+        has_fpu = "fp" in extensions
+        has_helium = {"mve", "dsp"} <= extensions
+        if float_abi is None:
+            float_abi = "hard" if has_fpu or has_helium else "soft"
+        if float_abi not in _FLOAT_ABIS:
+            raise InputError(f"the float ABI must be 'soft', 'softfp' or 'hard', not {float_abi!r}")
+        if float_abi == "hard" and not (has_fpu or has_helium):
+            raise InputError(f"the float ABI 'hard' needs an FPU, which this {name} lacks")
+        if float_abi == "soft":
+            # Helium shares the FPU's registers, and such a program never turns those on.
+            has_fpu = has_helium = False
+        # Doubles and float vectors are optional on every core. The vectors also flush subnormals to zero, and LLVM 22
+        # aborts when it scales one by a power of two.
+        features = ["-fp64", "-mve.fp"]
+        if not has_fpu:
+            features += ["-vfp2sp"] if has_helium else ["-fpregs", "+soft-float"]
+        if not has_helium:
+            features.append("-mve")
+        if architecture in ("thumbv6m", "thumbv8m.base"):
+            features.append("+strict-align")
+        if "dsp" not in extensions:
+            features.append("-dsp")
+        triple = f"{architecture}-unknown-none-eabi{'hf' if float_abi == 'hard' else ''}"
+        back_end = Helium if has_helium else Dsp if "dsp" in extensions else Scalar
+        return Cpu(back_end(machine=Machine(triple, name, ",".join(features)), has_fpu=has_fpu), float_abi)
+
+    def frame_bytes(self, assembly: str) -> int:
+        saves = re.findall(r"\.(v?)save\s+\{(.*)\}", assembly)
+        saved = sum((8 if vectors else 4) * (registers.count(",") + 1) for vectors, registers in saves)
+        return saved + sum(map(int, re.findall(r"\.pad\s+#(\d+)", assembly)))

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+
+from llvmlite import binding
 
 from snugnet.codegen.isa.base import Dot, Isa, Machine
+from snugnet.codegen.isa.family import Cpu, Family, refuse_float_abi
 from snugnet.codegen.language import BOOL, I8, I16, I32, I64, U8, U64, Expr, Index, Type, concat
 
 
+@dataclass(frozen=True)
 class X86(Isa):
     def _has(self, feature: str) -> bool:
         return f"+{feature}" in self.machine.features.split(",")
@@ -54,7 +59,7 @@ class X86(Isa):
         if element.bits != 8 or any(vector.lanes != self.lanes for vector in vectors):
             return super().pack(vectors, offset, element)
         function = vectors[0].function
-        sources = [min(number, len(vectors) - 1) for number in range(4)] if len(vectors) > 2 else [0, -1, 0, -1]
+        sources = _packed_sources(len(vectors))
         halves = []
         for first, second in (sources[:2], sources[2:]):
             half = function.call(
@@ -62,10 +67,16 @@ class X86(Isa):
             )
             halves.append(half if offset is None else half.math("sadd.sat", offset.to(I16)))
         name = self._intrinsic("packsswb" if element == I8 else "packuswb")
-        order = [0] * (4 * self.lanes)
+        packed = function.call(name, element.times(4 * self.lanes), *halves)
+        return packed, self.pack_order([self.lanes] * len(vectors), element)
+
+    def pack_order(self, widths: Sequence[int], element: Type) -> list[int]:
+        if element.bits != 8 or set(widths) != {self.lanes}:
+            return super().pack_order(widths, element)
+        sources, order = _packed_sources(len(widths)), [0] * (4 * self.lanes)
         for source, position in enumerate(self.spread(4, self.lanes)):
-            order[position] = sources[source // self.lanes] % len(vectors) * self.lanes + source % self.lanes
-        return function.call(name, element.times(4 * self.lanes), *halves), order
+            order[position] = sources[source // self.lanes] * self.lanes + source % self.lanes
+        return order
 
     def lookup(self, table: Expr, indices: Expr) -> Expr:
         width = 4 * self.lanes
@@ -114,6 +125,11 @@ class X86(Isa):
         anchor.function.run("llvm.x86.sse2.pause")
 
 
+def _packed_sources(count: int) -> list[int]:
+    """The instructions always pack four vectors."""
+    return [min(number, count - 1) for number in range(4)] if count > 2 else [0, count - 1] * 2
+
+
 AVX2 = X86("avx2", Machine("", "x86-64-v3"), lanes=8, dots=(Dot(I16, I16, 2, 8),), byte=U8)
 AVX_VNNI = replace(
     AVX2,
@@ -132,3 +148,32 @@ AVX512_VNNI = X86(
 AVX512_VBMI = replace(
     AVX512_VNNI, machine=AVX512_VNNI.machine._replace(features=AVX512_VNNI.machine.features + ",+avx512vbmi")
 )
+
+
+_V3 = frozenset({"64bit", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"})
+_V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vnni"}
+_NEEDS = {AVX512_VBMI: _V4 | {"avx512vbmi"}, AVX512_VNNI: _V4, AVX_VNNI: _V3 | {"avxvnni"}, AVX2: _V3}
+_EXPORTED = {"x86-64": Isa(), "x86-64-v3": AVX2}
+
+
+class X86Family(Family):
+    triples = ("x86_64",)
+    cpus = dict.fromkeys(_EXPORTED, frozenset())
+    back_ends = tuple(_NEEDS)
+
+    def usable_here(self) -> list[Isa]:
+        try:
+            features = {name for name, present in binding.get_host_cpu_features().items() if present}
+        except RuntimeError:
+            return []
+        return [isa for isa, needs in _NEEDS.items() if needs <= features]
+
+    def cpu(self, name: str, extensions: frozenset[str], float_abi: str | None) -> Cpu:
+        refuse_float_abi(name, float_abi)
+        return Cpu(replace(_EXPORTED[name], machine=Machine("x86_64-unknown-linux-gnu", name)))
+
+    def frame_bytes(self, assembly: str) -> int:
+        """On Windows a frame of a page or more is probed by `__chkstk`, which is given its size in a register."""
+        plain = re.findall(r"(?:subq\s+\$|addq\s+\$-|andq\s+\$-)(\d+), %rsp", assembly)
+        probed = re.findall(r"\$(\d+), %[er]ax\n\s*callq\s+_*chkstk", assembly)
+        return 8 * (assembly.count("pushq") + 1) + sum(map(int, plain + probed))

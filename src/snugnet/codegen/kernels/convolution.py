@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from snugnet.codegen.isa import Isa
-from snugnet.codegen.kernel import Frame, Kernel, Launch, ceil_div, even_share, round_up
+from snugnet.codegen.kernel import Frame, Kernel, Launch, Numbers, ceil_div, even_share, round_up
 from snugnet.codegen.kernels.gemm import Gemm
-from snugnet.codegen.kernels.staging import AXES, Extent, Stager, Window
+from snugnet.codegen.kernels.staging import AXES, Extent, RowSweep, Stager, Window, is_planar
 from snugnet.codegen.kernels.tiles import Strip, Tiles, sum_rows
 from snugnet.codegen.language import I32, U32, Expr, Index
 
@@ -37,6 +38,7 @@ def window_runs(window: Window, groups: int, depth: int) -> tuple[tuple[int, ...
     return window.kernel, depth
 
 
+@dataclass(frozen=True)
 class Convolution(Kernel):
     """Pointer: `input`. Number: `padding`, the staged value of real zero.
 
@@ -88,6 +90,17 @@ class Convolution(Kernel):
             **gemm.numbers(strips, ceil_div(rows * columns, gemm.tile_pixels(isa)), parts),
         }
         return Launch(numbers, strips * parts, stage + window.kernel[0] * plane_pitch + 4 * isa.lanes)
+
+    def leads(self, numbers: Numbers, items: int) -> dict[str, int]:
+        written, rows = numbers["width_pitch"], numbers["rows"]
+        if (
+            not is_planar(numbers)
+            or numbers["batch_pitch"] != numbers["output_height"] * numbers["output_width"] * written
+        ):
+            return {}
+        batch = numbers["strips"] // (numbers["row_strips"] * numbers["column_strips"])
+        sweep = RowSweep(batch, rows, self.window.strides[1], 0, self.stager.pitch * self.stager.source.size, written)
+        return {"input": sweep.lead(numbers), "second": rows * numbers["height_pitch"]}
 
     def emit(self, k: Frame) -> None:
         gemm = self.gemm

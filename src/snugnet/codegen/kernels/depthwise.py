@@ -10,15 +10,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
 
 from snugnet.codegen.isa import Dot, Isa
-from snugnet.codegen.kernel import Frame, Kernel, Launch, ceil_div, even_share, round_up
+from snugnet.codegen.kernel import Frame, Kernel, Launch, Numbers, ceil_div, even_share, round_up
 from snugnet.codegen.kernels.epilogue import Epilogue
 from snugnet.codegen.kernels.scaling import Fields
-from snugnet.codegen.kernels.staging import Extent, Stager, Window
+from snugnet.codegen.kernels.staging import Extent, RowSweep, Stager, Window
 from snugnet.codegen.language import Expr, Index, Type, Variable
 from snugnet.ir import Array
 
@@ -29,6 +30,7 @@ _VECTORS = 4
 UNROLLED_TAPS = 49
 
 
+@dataclass(frozen=True)
 class Depthwise(Kernel):
     """Pointers: `input`, `weights`, `output`. Number: `padding`, the staged value of real zero."""
 
@@ -136,6 +138,14 @@ class Depthwise(Kernel):
         numbers = {**extent.numbers(), "rows": rows, "row_strips": row_strips, "column_strips": column_strips}
         scratch = self._ring_rows * len(self._phases) * self._phase_bytes
         return Launch(numbers, extent.batch * row_strips * column_strips, scratch)
+
+    def leads(self, numbers: Numbers, items: int) -> dict[str, int]:
+        if numbers["column_strips"] > 1 or numbers["row_strips"] > 1:
+            return {}
+        read, written = self.stager.pitch * self.stager.source.size, self.channels * self.epilogue.output.type.size
+        return {
+            "input": RowSweep(items, self.rows, self.window.strides[1], self._ring_rows, read, written).lead(numbers)
+        }
 
     def emit(self, k: Frame) -> None:
         stride = self.window.strides[1]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from snugnet.codegen.kernel import Frame, Kernel, Launch, ceil_div
+from snugnet.codegen.kernel import Frame, Kernel, Launch, Numbers, ceil_div
 from snugnet.codegen.kernels.formulas import Copy, Formula
 from snugnet.codegen.language import Expr, Index, Type
 
@@ -43,6 +44,7 @@ class Walk(NamedTuple):
         return cls([size for size, _ in axes], [each for _, each in axes], run, tuple(step == 0 for step in steps[:-1]))
 
 
+@dataclass(frozen=True)
 class Elementwise(Kernel):
     """Pointers: the operands by name, and `output`. The run's length is a number unless `run` has it."""
 
@@ -67,6 +69,18 @@ class Elementwise(Kernel):
                 numbers[f"stride{axis}_{tensor}"] = stride * kind.size
         chunks = 1 if self.run is not None else ceil_div(walk.run, _CHUNK)
         return Launch(numbers, walk.sizes[split] if split < self.axes else chunks)
+
+    def leads(self, numbers: Numbers, items: int) -> dict[str, int]:
+        """An operand that has the output's strides is read just before the same cell is written."""
+        if isinstance(self.formula, Copy):
+            return {}
+        result = len(self.operands)
+        return {
+            name: 0
+            for number, (name, kind) in enumerate(zip(OPERANDS, self.operands, strict=False))
+            if kind.size >= self.formula.result.size and not self.broadcast[number]
+            if all(numbers[f"stride{axis}_{number}"] == numbers[f"stride{axis}_{result}"] for axis in range(self.axes))
+        }
 
     def emit(self, k: Frame) -> None:
         def bounds(axis: int, size: Expr, unit: int = 1) -> tuple[Expr, Expr]:

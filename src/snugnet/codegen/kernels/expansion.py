@@ -6,6 +6,8 @@ an inverted residual block, then never leaves the nearest cache and takes no roo
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from snugnet.codegen.kernel import Frame
 from snugnet.codegen.kernels.depthwise import Depthwise
 from snugnet.codegen.kernels.gemm import Gemm
@@ -15,6 +17,7 @@ from snugnet.codegen.language import Expr
 PREFIX = "expansion_"
 
 
+@dataclass(frozen=True)
 class ExpandedDepthwise(Depthwise):
     """The stager's pitch is that of the pointwise layer's input. The arguments of `gemm` start with `PREFIX`."""
 

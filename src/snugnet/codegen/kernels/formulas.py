@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import ClassVar
 
 from snugnet.codegen.kernel import Frame
@@ -10,13 +11,13 @@ from snugnet.codegen.kernels.epilogue import Output, Sum, centred
 from snugnet.codegen.kernels.scaling import Scaling, nearest
 from snugnet.codegen.kernels.staging import restored
 from snugnet.codegen.language import F32, I32, U8, U16, Expr, Type, concat
-from snugnet.record import Record
 
 Parts = Sequence[Sequence[Expr]]
 """Up to `Formula.parts` consecutive vectors, each with one entry for every operand."""
 
 
-class Formula(Record):
+@dataclass(frozen=True)
+class Formula:
     parts: ClassVar[int] = 1
 
     @property
@@ -34,6 +35,7 @@ class Formula(Record):
         raise NotImplementedError
 
 
+@dataclass(frozen=True)
 class Plain(Formula):
     """A formula that works on stored values."""
 
@@ -44,11 +46,13 @@ class Plain(Formula):
         return self.type
 
 
+@dataclass(frozen=True)
 class Copy(Plain):
     def compute(self, k: Frame, *operands: Expr) -> Expr:
         return restored(operands[0], self.type)
 
 
+@dataclass(frozen=True)
 class Lookup(Plain):
     """Pointer: `table`, with an entry for each pattern of the operand's bits."""
 
@@ -64,6 +68,7 @@ class Lookup(Plain):
         )
 
 
+@dataclass(frozen=True)
 class Dequantize(Plain):
     """Numbers: `first_zero_point`, `scale`."""
 
@@ -71,6 +76,7 @@ class Dequantize(Plain):
         return centred(k, operands[0], "first").to(F32) * k.real("scale")
 
 
+@dataclass(frozen=True)
 class Cast(Plain):
     """`original` is the operand's type in the model. Floats are cut towards zero, and must fit."""
 
@@ -80,6 +86,7 @@ class Cast(Plain):
         return restored(operands[0], self.original).to(self.type)
 
 
+@dataclass(frozen=True)
 class Arithmetic(Plain):
     """Functions whose result is the same on every machine. With `clamp`, numbers `low` and `high` bound it."""
 
@@ -110,6 +117,7 @@ def _floor_divide(first: Expr, second: Expr) -> Expr:
     return (quotient * second > first).select(quotient - 1, quotient)
 
 
+@dataclass(frozen=True)
 class Quantized(Formula):
     """A formula that computes an output's steps. With `lookup`, the pointer `table` has the last word."""
 
@@ -130,6 +138,7 @@ class Quantized(Formula):
         return k.isa.lookup(k.pointer("table"), stored) if self.lookup else stored
 
 
+@dataclass(frozen=True)
 class Quantize(Quantized):
     """Number: `scale`. Ties go to even, or with `ties_away` away from zero."""
 
@@ -145,6 +154,7 @@ class Quantize(Quantized):
         return whole + (fraction + fraction).to(I32)
 
 
+@dataclass(frozen=True)
 class Add(Quantized):
     sum: Sum
 
@@ -152,6 +162,7 @@ class Add(Quantized):
         return self.sum.steps(k, centred(k, operands[0], "first"), centred(k, operands[1], "second"))
 
 
+@dataclass(frozen=True)
 class Multiply(Quantized):
     """Numbers under `product`. With a `positive` scaling this is PReLU, which only rescales what is not negative."""
 
@@ -166,6 +177,7 @@ class Multiply(Quantized):
         return (first < 0).select(product, self.positive.apply_numbers(k, first, "positive"))
 
 
+@dataclass(frozen=True)
 class ThroughFloat(Quantized):
     """Dequantise, compute, quantise with ties to even. Numbers: each operand's scale, and `scale`."""
 
@@ -188,6 +200,7 @@ class ThroughFloat(Quantized):
         return nearest(k, real / k.real("scale"), careful=True)
 
 
+@dataclass(frozen=True)
 class SquaredDifference(Quantized):
     """TFLite's form. The `scalings` are of each operand and of the result."""
 

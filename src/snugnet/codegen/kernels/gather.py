@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from snugnet.codegen.kernel import Frame, Kernel
 from snugnet.codegen.kernels.staging import restored
 from snugnet.codegen.language import BOOL, I32, I64, Expr, Index, Type
@@ -15,6 +17,7 @@ def _copy(k: Frame, target: Expr, source: Expr, types: tuple[Type, Type], count:
     k.cover(count, k.vector_lanes(types[0]), move)
 
 
+@dataclass(frozen=True)
 class PickChannels(Kernel):
     """Pointers: `input0` and so on, `output`. A work item is a pixel, whose channels are shuffled in registers."""
 
@@ -51,6 +54,7 @@ class PickChannels(Kernel):
         return result
 
 
+@dataclass(frozen=True)
 class Take(Kernel):
     """output[n, y, x] = the run at input + n · `image_bytes` + rows[y] + columns[x], with tables of byte offsets.
 
@@ -71,11 +75,12 @@ class Take(Kernel):
                 _copy(k, target, source + (k.pointer("columns") + x * 4).load(I32), (self.source, self.target), run)
 
 
+@dataclass(frozen=True)
 class Gather(Kernel):
     """output[b, n, i] = the run of input[b, n] that indices[b, i] addresses along `depth` axes.
 
     Numbers: `outer`, `count`, `run`, and `size0` and so on. A work item is one (b, n). An index that is out of
-    range reads the first cell instead, and leaves the number `step` at the pointer `fault`.
+    range reads the first cell instead, and leaves the number `fault_code` at the pointer `fault`.
     """
 
     source: Type
@@ -94,7 +99,7 @@ class Gather(Kernel):
                 cell = cell * k.size(f"size{axis}") + k.index(inside.select((index < 0).select(index + size, index), 0))
                 valid = valid & inside
             with k.when(~valid):
-                k.pointer("fault").store(k.integer("step"))
+                k.pointer("fault").store(k.integer("fault_code"))
             source = k.pointer("input") + cell * k.size("run") * self.source.size
             target = k.pointer("output") + (item * k.size("count") + position) * k.size("run") * self.target.size
             _copy(k, target, source, (self.source, self.target), k.size("run"))

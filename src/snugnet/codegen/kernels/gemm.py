@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -15,7 +16,6 @@ from snugnet.codegen.kernels.epilogue import Epilogue
 from snugnet.codegen.kernels.scaling import Fields
 from snugnet.codegen.language import I32, Expr, Index, Type
 from snugnet.ir import Array
-from snugnet.record import Record
 
 T = TypeVar("T")
 _LINE = 64
@@ -59,7 +59,8 @@ class Layout(NamedTuple):
         return cls(vectors if vectors <= max(widths) else next((n for n in widths if vectors % n == 0), widths[0]))
 
 
-class Gemm(Record):
+@dataclass(frozen=True)
+class Gemm:
     """Pointers: `weights`, `output`. Each output sums `runs` runs of `run` inputs.
 
     With `row_sums`, the inputs' sum times the number `sum_factor` is added: that is the weights' zero point.

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cached_property
 
 from snugnet.codegen.isa import Isa
-from snugnet.codegen.kernel import Frame, Kernel, Launch, ceil_div, even_share, round_up
+from snugnet.codegen.kernel import Frame, Kernel, Launch, Numbers, ceil_div, even_share, round_up
 from snugnet.codegen.kernels.gemm import Gemm
 from snugnet.codegen.kernels.staging import Stager
 from snugnet.codegen.kernels.tiles import Strip, Tiles, sum_rows
 from snugnet.codegen.language import Expr
 
 
+@dataclass(frozen=True)
 class Pointwise(Kernel):
     """Pointer: `input`, which is read in place unless its type or its length needs a stage."""
 
@@ -32,11 +34,20 @@ class Pointwise(Kernel):
         numbers = {"pixels": pixels, "strip": strip, "stage": sums, **gemm.numbers(strips, strip // tile, parts)}
         return Launch(numbers, strips * parts, sums + (min(strip, pixels) * pixel_bytes + 16) * self.staged)
 
+    def leads(self, numbers: Numbers, items: int) -> dict[str, int]:
+        written, read = (
+            self.output_pitch * self.gemm.epilogue.output.type.size,
+            self.stager.pitch * self.stager.source.size,
+        )
+        pixels, strip = numbers["pixels"], numbers["strip"]
+        lead = max(min(first + strip, pixels) * written - first * read for first in range(0, pixels, strip))
+        return {"input": lead, "second": strip * written}
+
     def emit(self, k: Frame) -> None:
         gemm, stager = self.gemm, self.stager
         output_pitch = self.output_pitch * gemm.epilogue.output.type.size
 
-        def prepare(index: Expr) -> Strip:
+        def strip_at(index: Expr) -> Strip:
             first = index * k.size("strip")
             count = (k.size("pixels") - first).min(k.size("strip"))
             pitch = stager.pitch * stager.source.size
@@ -54,4 +65,4 @@ class Pointwise(Kernel):
             )
             return sum_rows(k, gemm, strip)
 
-        gemm.emit(k, prepare, lambda strip, block: Tiles(k, gemm, block).sweep(strip), gemm.run * stager.target.size)
+        gemm.emit(k, strip_at, lambda strip, block: Tiles(k, gemm, block).sweep(strip), gemm.run * stager.target.size)

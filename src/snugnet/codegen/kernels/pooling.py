@@ -6,12 +6,13 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from snugnet.codegen.kernel import Frame, Kernel, Launch
+from snugnet.codegen.kernel import Frame, Kernel, Launch, Numbers
 from snugnet.codegen.kernels.epilogue import Output
 from snugnet.codegen.kernels.scaling import nearest
-from snugnet.codegen.kernels.staging import AXES, Extent, Window, restored
+from snugnet.codegen.kernels.staging import AXES, Extent, RowSweep, Window, is_planar, restored
 from snugnet.codegen.language import F32, I32, I64, Expr, Type
 
 _UNROLLED_CELLS = 25
@@ -45,6 +46,7 @@ class _Reach(NamedTuple):
     counted: Expr
 
 
+@dataclass(frozen=True)
 class Pool(Kernel):
     """Pointers: `input`, `output`. It takes the maximum unless it has an `average`."""
 
@@ -63,6 +65,13 @@ class Pool(Kernel):
     def launch(self, extent: Extent, after: Sequence[int]) -> Launch:
         numbers = {**extent.numbers(), **{f"after_{axis}": pad for axis, pad in zip(AXES, after, strict=True)}}
         return Launch(numbers, extent.batch * extent.output[0] * extent.output[1])
+
+    def leads(self, numbers: Numbers, items: int) -> dict[str, int]:
+        if not is_planar(numbers):
+            return {}
+        read, written = (self.channels * kind.size for kind in (self.source, self.output.type))
+        sweep = RowSweep(items // numbers["output_height"], 1, self.window.strides[1], 0, read, written)
+        return {"input": sweep.lead(numbers)}
 
     def emit(self, k: Frame) -> None:
         taps = self.window.kernel

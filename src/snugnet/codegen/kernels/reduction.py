@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Literal
 
 from snugnet.codegen.kernel import Frame, Kernel
@@ -12,6 +13,7 @@ from snugnet.codegen.kernels.staging import restored
 from snugnet.codegen.language import F32, I32, Expr, Index, Type
 
 
+@dataclass(frozen=True)
 class Reduce(Kernel):
     """Pointers: `input`, `output`. Numbers: `count`, and `inner` unless it is fixed. A work item is an outer index.
 
@@ -85,6 +87,7 @@ class Reduce(Kernel):
         return total.get()
 
 
+@dataclass(frozen=True)
 class ArgReduce(Kernel):
     """Pointers: `input`, `output`. Numbers: `count`, `inner`. A work item is one result.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from snugnet.codegen.kernel import Frame, Kernel
@@ -13,6 +14,7 @@ from snugnet.codegen.language import F32, I32, I64, Expr, Type
 from snugnet.reference.resize import WEIGHT_BITS
 
 
+@dataclass(frozen=True)
 class Bilinear(Kernel):
     """Pointers: `input`, `output`, and the tables `rows` and `columns`. A work item is an output row.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal
 
 from snugnet.codegen.kernel import Frame, Kernel
@@ -11,6 +12,7 @@ from snugnet.codegen.kernels.scaling import Scaling, high_multiply, nearest, rou
 from snugnet.codegen.language import BOOL, F32, I16, I32, I64, Expr, Type
 
 
+@dataclass(frozen=True)
 class Softmax(Kernel):
     """Pointers: `input`, `output`, `exponentials`. A work item is a row, and scratch holds 4 bytes a column.
 

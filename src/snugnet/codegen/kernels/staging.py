@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from snugnet.codegen.kernel import Frame
+from snugnet.codegen.kernel import Frame, Numbers
 from snugnet.codegen.language import Expr, Index, Type
 
 
@@ -34,6 +34,35 @@ class Extent(NamedTuple):
 
     def numbers(self) -> dict[str, int]:
         return dict(zip(_EXTENT_NAMES, (*self.input, *self.output, *self.before), strict=True))
+
+
+class RowSweep(NamedTuple):
+    """A kernel goes down each image in strips of `rows` output rows, `stride` input rows for each.
+
+    A strip's first `staged` input rows are safe in scratch before any of it is written. `read` and `written` are the
+    bytes from pixel to pixel.
+    """
+
+    batch: int
+    rows: int
+    stride: int
+    staged: int
+    read: int
+    written: int
+
+    def lead(self, numbers: Numbers) -> int:
+        """The bytes by which the output must start before the input, so that no strip overwrites what is still read."""
+        height, output_height, lead = numbers["height"], numbers["output_height"], 0
+        for image in {0, self.batch - 1}:
+            for top in range(0, output_height, self.rows):
+                safe = image * height + min(max(top * self.stride - numbers["before_height"] + self.staged, 0), height)
+                done = image * output_height + min(top + self.rows, output_height)
+                lead = max(lead, done * numbers["output_width"] * self.written - safe * numbers["width"] * self.read)
+        return lead
+
+
+def is_planar(numbers: Numbers) -> bool:
+    return numbers["depth"] == numbers["output_depth"] == 1
 
 
 AXES = ("depth", "height", "width")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from snugnet.codegen.kernel import Frame, Kernel
 from snugnet.codegen.kernels.staging import restored
 from snugnet.codegen.language import Expr, Type, concat
@@ -10,6 +12,7 @@ FEW = 8
 """The most rows or columns that are worth a kernel of their own."""
 
 
+@dataclass(frozen=True)
 class Transpose(Kernel):
     """Pointers: `input`, `output`. Numbers: the input's `rows` and `columns`. Each matrix is `parts` work items.
 

@@ -7,11 +7,12 @@ at 32 bits, and the result is right as long as four times the true sum fits them
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from snugnet.codegen.isa import Isa
-from snugnet.codegen.kernel import Frame, Launch, round_up
+from snugnet.codegen.kernel import Frame, Launch, Numbers, round_up
 from snugnet.codegen.kernels.convolution import Convolution, Pitches
 from snugnet.codegen.kernels.gemm import Block
 from snugnet.codegen.kernels.staging import Extent, Window
@@ -42,6 +43,7 @@ def _transform_totals(cells: Sequence[Expr]) -> list[Expr]:
     return [cells[0] + cells[1] + cells[2], cells[1] - cells[2] - cells[3]]
 
 
+@dataclass(frozen=True)
 class Winograd(Convolution):
     """A convolution with `WINDOW` over patches of 2×2 outputs, whose product has one run for each of 16 positions.
 
@@ -60,6 +62,10 @@ class Winograd(Convolution):
 
     def _strip_pixels(self, isa: Isa, input_bytes: int) -> int:
         return max(_FEWEST_PATCHES + 1, 2 * isa.cache_bytes // self._patch_bytes)
+
+    def leads(self, numbers: Numbers, items: int) -> dict[str, int]:
+        """Its numbers count patches, not rows."""
+        return {}
 
     def launch(self, isa: Isa, extent: Extent, pitches: Pitches, threads: int) -> Launch:
         _, height, width = extent.output

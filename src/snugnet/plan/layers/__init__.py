@@ -1,1 +1,7 @@
-"""Kernel choice: each function turns one kind of operator into steps, or gives None where no kernel serves."""
+"""For each kind of operator, its kernel, its packed constants and its steps. Importing this registers them all."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

@@ -3,54 +3,66 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from snugnet.codegen.kernel import even_share
+from snugnet.codegen.kernel import Numbers, even_share
 from snugnet.codegen.kernels.depthwise import UNROLLED_TAPS, Depthwise
 from snugnet.codegen.kernels.expansion import PREFIX, ExpandedDepthwise
 from snugnet.codegen.kernels.staging import Stager
 from snugnet.ir import ops
-from snugnet.plan.builder import Builder
+from snugnet.passes.engine import Declined
+from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
+from snugnet.plan.kinds import has_kernel, is_depthwise, refusal
 from snugnet.plan.layers.dense import Product, expansion
-from snugnet.plan.layers.weighted import Operands, choose_operands, has_kernel, is_depthwise, lower_epilogue
+from snugnet.plan.layers.weighted import Factors, choose_factors, lower_epilogue
 from snugnet.plan.layers.windows import extent_of, window_of
-from snugnet.plan.steps import Binder, Sizing, Step
+from snugnet.plan.lowering import Lowered, fuses, lowers
+from snugnet.plan.steps import Place, Sizer, Sizing, Step
 
 _FEWEST_EXPANDED_COLUMNS = 12
 
 
-def lower_expanded(first: Chain, second: Chain, builder: Builder) -> Binder | None:
-    """Both as one kernel, if they are a pointwise and a depthwise layer whose rows are long enough to fill tiles."""
-    isa, pointwise, op = builder.isa, first.head, second.head
+@fuses
+def lower_expanded(chains: Sequence[Chain], context: Context) -> tuple[int, Sizer] | None:
+    """A pointwise and a depthwise layer as one kernel, if their rows are long enough to fill tiles."""
+    if len(chains) < 2:
+        return None
+    first, second, *_ = chains
+    isa, pointwise, op = context.isa, first.head, second.head
     if not (has_kernel(pointwise) and has_kernel(op) and isinstance(pointwise, ops.Conv) and isinstance(op, ops.Conv)):
         return None
-    if not is_depthwise(op) or op.filter_shape[0] != op.groups or not builder.only_passes(first.output, op):
+    if not is_depthwise(op) or op.filter_shape[0] != op.groups or not context.only_passes(first.output, op):
         return None
-    width = builder.known(op.output)[-2]
+    width = context.known(op.output)[-2]
     is_light = pointwise.weights.array.size <= isa.cache_bytes // 2
     pays = isa.lanes >= 8 or isa.scarce_memory
     if not pays or not (is_light if width is None else width >= _FEWEST_EXPANDED_COLUMNS):
         return None
-    operands = choose_operands(op, isa.depthwise_dots or isa.dots, row_sums=False)
-    if not operands.dot.activation == builder.stored(op.input) == isa.byte:
+    factors = choose_factors(op, isa.depthwise_dots or isa.dots, row_sums=False)
+    if not factors.dot.activation == context.stored(op.input) == isa.byte:
         return None
-    product = expansion(pointwise, first, builder)
-    return product and _lower(op, second, operands, product, builder)
+    product = expansion(pointwise, first, context)
+    return product and (2, _lower(op, second, factors, product, context))
 
 
-def lower_depthwise(op: ops.Conv, chain: Chain, builder: Builder) -> Binder:
-    operands = choose_operands(op, builder.isa.depthwise_dots or builder.isa.dots, row_sums=False)
-    return _lower(op, chain, operands, None, builder)
+@lowers(ops.Conv)
+def lower_depthwise(op: ops.Conv, context: Context) -> Lowered:
+    if (reason := refusal(op)) or not is_depthwise(op):
+        return Declined(reason or "it is not depthwise")
+    factors = choose_factors(op, context.isa.depthwise_dots or context.isa.dots, row_sums=False)
+    return _lower(op, context.chain(op), factors, None, context)
 
 
-def _lower(op: ops.Conv, chain: Chain, operands: Operands, product: Product | None, builder: Builder) -> Binder:
-    isa, window = builder.isa, window_of(op)
-    dot, channels, taps = operands.dot, len(operands.filters), math.prod(window.kernel)
-    epilogue, fields, pointers, numbers = lower_epilogue(op, chain, operands, builder)
-    pitch = product.stager.pitch if product else builder.pitch(op.input, op.groups)
-    stager = Stager(builder.stored(op.input), dot.activation, op.groups, pitch, channels // op.groups)
+def _lower(op: ops.Conv, chain: Chain, factors: Factors, product: Product | None, context: Context) -> Sizer:
+    isa, window = context.isa, window_of(op)
+    dot, channels, taps = factors.dot, len(factors.filters), math.prod(window.kernel)
+    epilogue, fields, pointers, numbers = lower_epilogue(op, chain, factors, context)
+    pitch = product.stager.pitch if product else context.pitch(op.input, op.groups)
+    stager = Stager(context.stored(op.input), dot.activation, op.groups, pitch, channels // op.groups)
 
-    height, width = [1, *builder.known(op.output)[1:-1]][-2:]
+    height, width = [1, *context.known(op.output)[1:-1]][-2:]
     shares_taps = dot.group > 1 and dot.lanes > 1 and window.kernel[1] > 1 and taps <= UNROLLED_TAPS
     rows = 2 if shares_taps and height != 1 else 1
     ring_rows = (rows - 1) * window.strides[1] + window.span(1)
@@ -60,9 +72,9 @@ def _lower(op: ops.Conv, chain: Chain, operands: Operands, product: Product | No
         # Whole rows let the layer run in place, and each further pixel of a period is another copy of the weights.
         columns = width or columns
     period = Depthwise.best_period(dot, channels, columns, 1.25 if isa.scarce_memory else 1.04)
-    parts = dot, operands.stored(isa.compact_weights), stager, window, epilogue, rows, columns, period
+    parts = dot, factors.stored(isa.compact_weights), stager, window, epilogue, rows, columns, period
     kernel = ExpandedDepthwise(*parts, product.gemm) if product else Depthwise(*parts)
-    pointers["weights"] = builder.constant(kernel.pack(isa, operands.filters, fields))
+    pointers["weights"] = context.constant(kernel.pack(isa, factors.filters, fields))
     cycles = channels * (taps // dot.group + 2) / dot.lanes
     if product:
         own = dict(product.finish.pointers)
@@ -70,9 +82,18 @@ def _lower(op: ops.Conv, chain: Chain, operands: Operands, product: Product | No
         pointers |= {PREFIX + name: place for name, place in own.items()}
         numbers |= {PREFIX + name: number for name, number in product.finish.numbers.items()}
         cycles += product.pixel_cycles * math.prod(window.strides)
+    return _Depthwise(op, kernel, pointers, numbers, cycles)
 
-    def bind(sizing: Sizing) -> list[Step]:
-        threads = sizing.threads_for(math.prod(sizing.shapes[op.output][:-1]) * cycles)
-        return [Step.of(kernel, pointers, numbers, kernel.launch(extent_of(op, sizing), threads), threads)]
 
-    return bind
+@dataclass(frozen=True)
+class _Depthwise:
+    op: ops.Conv
+    kernel: Depthwise
+    pointers: dict[str, Place]
+    numbers: Numbers
+    pixel_cycles: float
+
+    def steps(self, sizing: Sizing) -> list[Step]:
+        threads = sizing.threads_for(math.prod(sizing.shapes[self.op.output][:-1]) * self.pixel_cycles)
+        launch = self.kernel.launch(extent_of(self.op, sizing), threads)
+        return [Step.of(self.kernel, self.pointers, self.numbers, launch, threads)]

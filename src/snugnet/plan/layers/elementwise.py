@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,11 +15,13 @@ from snugnet.codegen.kernels.formulas import Arithmetic, Formula, ThroughFloat
 from snugnet.codegen.kernels.scaling import as_numbers, fixed_scaling, float_scaling
 from snugnet.codegen.language import F32, Type
 from snugnet.ir import Op, ops
-from snugnet.plan.builder import Builder
+from snugnet.passes.engine import Declined
+from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
-from snugnet.plan.layers.strided import Mapper, Operand, View
+from snugnet.plan.layers.strided import Located, Mapper, View
 from snugnet.plan.layers.sums import aligned_scalings, centred_reach, lower_sum
-from snugnet.plan.steps import Binder, Sizing, Step
+from snugnet.plan.lowering import Lowered, lowers
+from snugnet.plan.steps import Place, Sizing, Step
 from snugnet.plan.tables import Table
 from snugnet.reference import parameters
 from snugnet.reference.quantization import is_quantized, rescales, uses_fixed_point
@@ -26,46 +29,61 @@ from snugnet.reference.quantization import is_quantized, rescales, uses_fixed_po
 Choice = tuple[Formula, Numbers] | None
 
 
-def lower_elementwise(op: ops.Elementwise, chain: Chain, builder: Builder) -> Binder | None:
+@lowers(ops.Elementwise)
+def lower_elementwise(op: ops.Elementwise, context: Context) -> Lowered:
+    chain = context.chain(op)
     if not isinstance(op, Table) and any(
         value.quant and not value.quant.per_tensor for value in (*op.inputs, op.output)
     ):
-        return None
-    choice = _binary(op, chain, builder) if isinstance(op, ops.Binary) else _unary(op, builder)
+        return Declined("a tensor has a scale for each channel")
+    choice = _binary(op, chain, context) if isinstance(op, ops.Binary) else _unary(op, context)
     if choice is None:
-        return None
+        return Declined(f"no kernel computes it from {op.input.dtype} to {op.output.dtype}")
     formula, numbers = choice
-    sources, target = [Operand.of(value, builder) for value in op.inputs], Operand.of(chain.output, builder)
+    sources, target = [Located.of(value, context) for value in op.inputs], Located.of(chain.output, context)
     pointers = {}
     if table := op if isinstance(op, Table) else chain.table:
-        pointers["table"] = builder.table(table, sources[0].type if table is op else formula.result)
-    mapper = Mapper(builder, op.output)
-    pattern = _channel_pattern(op, builder) if None not in builder.known(op.output)[1:] else None
+        pointers["table"] = context.table(table, sources[0].type if table is op else formula.result)
+    mapper = Mapper(context, op.output)
+    pattern = _channel_pattern(op, context) if None not in context.known(op.output)[1:] else None
+    return _Mapped(formula, sources, target, mapper, numbers, pointers, pattern)
 
-    def bind(sizing: Sizing) -> list[Step]:
-        shape = sizing.shapes[target.value]
-        if all(sizing.shapes[source.value] == shape for source in sources) and pattern is None:
-            flat = [View(operand.place, operand.type, (math.prod(shape),), (1,)) for operand in (*sources, target)]
-            return mapper.apply(formula, flat[:-1], flat[-1], sizing, numbers, pointers)
-        views = [operand.view(sizing) for operand in (*sources, target)]
-        parts = [views] if pattern is None else _along_pattern(views, *pattern)
+
+@dataclass(frozen=True)
+class _Mapped:
+    formula: Formula
+    sources: list[Located]
+    target: Located
+    mapper: Mapper
+    numbers: Numbers
+    pointers: dict[str, Place]
+    pattern: tuple[int, View] | None
+
+    def steps(self, sizing: Sizing) -> list[Step]:
+        tensors, shape = (*self.sources, self.target), sizing.shapes[self.target.value]
+        if self.pattern is not None:
+            parts = _along_pattern([each.view(sizing) for each in tensors], *self.pattern)
+        elif all(sizing.shapes[source.value] == shape for source in self.sources):
+            parts = [[View(each.place, each.type, (math.prod(shape),), (1,)) for each in tensors]]
+        else:
+            parts = [[each.view(sizing) for each in tensors]]
         return [
-            step for *own, result in parts for step in mapper.apply(formula, own, result, sizing, numbers, pointers)
+            step
+            for *sources, target in parts
+            for step in self.mapper.apply(self.formula, sources, target, sizing, self.numbers, self.pointers)
         ]
 
-    return bind
 
-
-def _channel_pattern(op: Op, builder: Builder) -> tuple[int, View] | None:
+def _channel_pattern(op: Op, context: Context) -> tuple[int, View] | None:
     """The operand that is a constant for each of a few channels, and that constant repeated to fill whole vectors."""
-    vector = 4 * builder.isa.lanes
+    vector = 4 * context.isa.lanes
     for position, value in enumerate(op.inputs):
-        data, channels = value.data, builder.known(op.output)[-1:]
+        data, channels = value.data, context.known(op.output)[-1:]
         if data is None or len(op.inputs) != 2 or [data.size] != channels or data.shape[-1:] != (data.size,):
             continue
         if 1 < data.size < vector and vector % data.size and op.inputs[1 - position].shape == op.output.shape:
             repeated = np.tile(data.reshape(-1), math.lcm(data.size, vector) // data.size)
-            return position, View.dense(builder.constant(repeated), Type.of(data.dtype), repeated.shape)
+            return position, View.dense(context.constant(repeated), Type.of(data.dtype), repeated.shape)
     return None
 
 
@@ -80,19 +98,19 @@ def _along_pattern(views: list[View], position: int, pattern: View) -> list[list
     return [rows, rest]
 
 
-def _unary(op: Op, builder: Builder) -> Choice:
-    source, stored = op.input, builder.stored(op.output)
+def _unary(op: Op, context: Context) -> Choice:
+    source, stored = op.input, context.stored(op.output)
     if isinstance(op, Table):
         return formulas.Lookup(stored), {}
     if isinstance(op, ops.Quantize) and source.dtype == np.float32 and is_quantized(op.output):
-        output, numbers = builder.output(op)
+        output, numbers = context.output(op)
         numbers["scale"] = float_bits(op.output.q.scale)
         return formulas.Quantize(output, False, op.rounding is ops.Rounding.INTEGER), numbers
     if isinstance(op, ops.Dequantize) and source.quant and source.dtype.kind in "iu" and stored == F32:
         if source.dtype.itemsize > 2 and (source.real_zero or source.dtype != np.int32):
             return None
         return formulas.Dequantize(F32), {
-            "first_zero_point": builder.zero_point(source),
+            "first_zero_point": context.zero_point(source),
             "scale": float_bits(source.q.scale),
         }
     if isinstance(op, ops.Cast) and source.dtype.kind in "iub" and stored.bits >= 32:
@@ -104,16 +122,16 @@ def _unary(op: Op, builder: Builder) -> Choice:
     return None
 
 
-def _binary(op: ops.Binary, chain: Chain, builder: Builder) -> Choice:
+def _binary(op: ops.Binary, chain: Chain, context: Context) -> Choice:
     ends = (*op.inputs, op.output)
     if not all(map(is_quantized, ends)):
         return _plain_binary(op) if {value.dtype for value in ends} == {op.output.dtype} else None
-    output, numbers = builder.output(op, stored=builder.stored(chain.output))
+    output, numbers = context.output(op, stored=context.stored(chain.output))
     lookup, fixed = chain.table is not None, uses_fixed_point(op)
     if op.function in ("add", "sub"):
-        total, extra = lower_sum(op, builder)
+        total, extra = lower_sum(op, context)
         return formulas.Add(output, lookup, total), numbers | extra
-    numbers |= {f"{name}_zero_point": builder.zero_point(v) for name, v in zip(OPERANDS, op.inputs, strict=True)}
+    numbers |= {f"{name}_zero_point": context.zero_point(v) for name, v in zip(OPERANDS, op.inputs, strict=True)}
     if op.function == "mul" or (op.function == "prelu" and fixed):
         return _product(op, output, lookup, numbers)
     if op.function == "squared_difference" and fixed:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from snugnet.codegen.kernels.gather import Gather, PickChannels, Take
 from snugnet.codegen.language import Type
-from snugnet.ir import Array, ops
-from snugnet.plan.builder import Builder
-from snugnet.plan.steps import FAULT, Binder, Blob, Place, Sizing, Step
+from snugnet.ir import Array, Value, ops
+from snugnet.passes.engine import Declined
+from snugnet.plan.context import Context
+from snugnet.plan.lowering import Lowered, lowers
+from snugnet.plan.steps import FAULT, Blob, Place, Sizer, Sizing, Step
 
 _MOST_PICKED_VECTORS = 8
 
@@ -20,22 +23,32 @@ def offsets(cells: Array, pitch: int) -> Place:
     return Place(Blob((cells * pitch).astype(np.int32)))
 
 
-def lower_gather(op: ops.Gather | ops.GatherNd, builder: Builder) -> Binder | None:
+@lowers(ops.Gather, ops.GatherNd)
+def lower_gather(op: ops.Gather | ops.GatherNd, context: Context) -> Lowered:
     data, indices = op.inputs
     if indices.dtype not in (np.int32, np.int64) or data.dtype != op.output.dtype:
-        return None
+        return Declined("its indices are not int32 or int64, or it changes its type")
     if isinstance(op, ops.Gather) and indices.data is not None and not op.batch_dims:
         size = (data.shape or ())[op.axis]
         if isinstance(size, int) and indices.data.size and np.all((indices.data >= -size) & (indices.data < size)):
-            return _constant_gather(op, indices.data.reshape(-1).astype(np.int64) % size, builder)
-    depth = builder.channels(indices) if isinstance(op, ops.GatherNd) else 1
-    axis, batch_axes = (op.axis, op.batch_dims) if isinstance(op, ops.Gather) else (0, 0)
-    kernel = Gather(builder.stored(data), builder.stored(op.output), Type.of(indices.dtype), depth)
+            return _constant_gather(op, indices.data.reshape(-1).astype(np.int64) % size, context)
+    depth = context.channels(indices) if isinstance(op, ops.GatherNd) else 1
+    kernel = Gather(context.stored(data), context.stored(op.output), Type.of(indices.dtype), depth)
     names = {"input": data, "indices": indices, "output": op.output}
-    pointers = {name: builder.place(value) for name, value in names.items()} | {"fault": Place(FAULT)}
+    pointers = {name: context.place(value) for name, value in names.items()} | {"fault": Place(FAULT)}
+    return _Computed(op, kernel, pointers)
 
-    def bind(sizing: Sizing) -> list[Step]:
-        shape, picks = sizing.shapes[data], sizing.shapes[indices]
+
+@dataclass(frozen=True)
+class _Computed:
+    op: ops.Gather | ops.GatherNd
+    kernel: Gather
+    pointers: dict[str, Place]
+
+    def steps(self, sizing: Sizing) -> list[Step]:
+        op, depth = self.op, self.kernel.depth
+        axis, batch_axes = (op.axis, op.batch_dims) if isinstance(op, ops.Gather) else (0, 0)
+        shape, picks = (sizing.shapes[value] for value in op.inputs)
         if 0 in shape:
             op.fail("it takes cells from an empty tensor")
         numbers = {
@@ -44,43 +57,43 @@ def lower_gather(op: ops.Gather | ops.GatherNd, builder: Builder) -> Binder | No
             "run": math.prod(shape[axis + depth :]),
             **{f"size{n}": shape[axis + n] for n in range(depth)},
         }
-        return [Step(kernel, pointers, numbers, math.prod(shape[:axis]))]
-
-    return bind
+        return [Step(self.kernel, self.pointers, numbers, math.prod(shape[:axis]))]
 
 
-def _constant_gather(op: ops.Gather, cells: Array, builder: Builder) -> Binder:
-    source, target = builder.stored(op.input), builder.stored(op.output)
-    known, lanes = builder.known(op.input), builder.isa.lanes
-    start, end = builder.place(op.input), builder.place(op.output)
+def _constant_gather(op: ops.Gather, cells: Array, context: Context) -> Sizer:
+    source, target = context.stored(op.input), context.stored(op.output)
+    known, lanes, ends = context.known(op.input), context.isa.lanes, context.ends(op)
     most = _MOST_PICKED_VECTORS * 4 * lanes // source.size
-    if op.axis == len(known) - 1 and lanes > 1 and max(builder.channels(op.input), len(cells)) <= most:
-        picker = PickChannels(((source, builder.channels(op.input)),), target, tuple((0, n) for n in cells.tolist()))
-
-        def pick(sizing: Sizing) -> list[Step]:
-            pixels = math.prod(sizing.shapes[op.input][:-1])
-            threads = sizing.threads_for(pixels * (2 + len(cells) // lanes))
-            return [Step(picker, {"input0": start, "output": end}, {}, pixels, 0, threads)]
-
-        return pick
-
+    if op.axis == len(known) - 1 and lanes > 1 and max(context.channels(op.input), len(cells)) <= most:
+        picker = PickChannels(((source, context.channels(op.input)),), target, tuple((0, n) for n in cells.tolist()))
+        return _Picked(op.input, picker, {"input0": ends["input"], "output": ends["output"]})
     inner = known[op.axis + 1 :]
-    kernel = Take(source, target, None if None in inner else math.prod(size or 0 for size in inner))
+    return _Taken(op, Take(source, target, None if None in inner else math.prod(n or 0 for n in inner)), ends, cells)
 
-    def take(sizing: Sizing) -> list[Step]:
-        shape = sizing.shapes[op.input]
-        outer, run = math.prod(shape[: op.axis]), math.prod(shape[op.axis + 1 :])
-        tables = {"rows": offsets(cells[:1], 0), "columns": offsets(cells, run * source.size)}
-        numbers = {"height": 1, "width": len(cells), "run": run, "image_bytes": shape[op.axis] * run * source.size}
-        return [
-            Step(
-                kernel,
-                {"input": start, "output": end, **tables},
-                numbers,
-                outer,
-                0,
-                sizing.threads_for(outer * len(cells)),
-            )
-        ]
 
-    return take
+@dataclass(frozen=True)
+class _Picked:
+    source: Value
+    kernel: PickChannels
+    pointers: dict[str, Place]
+
+    def steps(self, sizing: Sizing) -> list[Step]:
+        pixels = math.prod(sizing.shapes[self.source][:-1])
+        threads = sizing.threads_for(pixels * (2 + len(self.kernel.picks) // sizing.isa.lanes))
+        return [Step(self.kernel, self.pointers, {}, pixels, 0, threads)]
+
+
+@dataclass(frozen=True)
+class _Taken:
+    op: ops.Gather
+    kernel: Take
+    pointers: dict[str, Place]
+    cells: Array
+
+    def steps(self, sizing: Sizing) -> list[Step]:
+        shape, axis, cells = sizing.shapes[self.op.input], self.op.axis, self.cells
+        outer, run = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        run_bytes = run * self.kernel.source.size
+        tables = {"rows": offsets(cells[:1], 0), "columns": offsets(cells, run_bytes)}
+        numbers = {"height": 1, "width": len(cells), "run": run, "image_bytes": shape[axis] * run_bytes}
+        return [Step(self.kernel, self.pointers | tables, numbers, outer, 0, sizing.threads_for(outer * len(cells)))]

@@ -4,67 +4,98 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from snugnet.codegen.kernels.elementwise import Walk
 from snugnet.codegen.kernels.transpose import FEW, Transpose
 from snugnet.codegen.language import Type
-from snugnet.ir import Op, Value, ops
-from snugnet.plan.builder import Builder
-from snugnet.plan.layers.strided import Mapper, Operand, View
-from snugnet.plan.steps import Binder, Sizing, Step
+from snugnet.ir import Op, ops
+from snugnet.passes.engine import Declined
+from snugnet.plan.context import Context
+from snugnet.plan.layers.strided import Located, Mapper, View
+from snugnet.plan.lowering import Lowered, lowers
+from snugnet.plan.steps import Sizing, Step
 
 Copies = Iterator[tuple[View, View]]
 """Pairs of a source and a target."""
+Copier = TypeVar("Copier", bound=Callable[..., Copies])
 
 
-def lower_copy(source: Value, target: Value, builder: Builder) -> Binder:
-    start, end, mapper = Operand.of(source, builder), Operand.of(target, builder), Mapper(builder, source)
+@dataclass(frozen=True)
+class _Moved:
+    """`few` are the short sizes that a transposition may be specialised on."""
 
-    def bind(sizing: Sizing) -> list[Step]:
-        view = start.view(sizing)
-        return mapper.copy(view, View.dense(end.place, end.type, view.sizes), sizing)
+    op: Op
+    copies: Callable[..., Copies]
+    sources: list[Located]
+    targets: list[Located]
+    mapper: Mapper
+    filler: View | None
+    few: frozenset[int]
 
-    return bind
-
-
-def lower_movement(op: Op, builder: Builder) -> Binder | None:
-    if isinstance(op, ops.View | ops.Identity):
-        return lambda _: []
-    copies = _COPIES.get(type(op))
-    if copies is None or any(value.dtype != op.output.dtype for value in op.inputs):
-        return None
-    if isinstance(op, ops.Concat) and op.activation is not ops.Activation.NONE:
-        return None
-    if isinstance(op, ops.Spatial) and not op.channels_last:
-        return None
-    sources, targets = ([Operand.of(value, builder) for value in end] for end in (op.inputs, op.outputs))
-    mapper, filler = Mapper(builder, *op.inputs, *op.outputs), _filler(op, builder)
-    few = {size for size in (builder.known(op.input)[-1:] + builder.known(op.output)[-1:]) if size and size <= FEW}
-
-    def bind(sizing: Sizing) -> list[Step]:
-        steps = []
-        views = ([operand.view(sizing) for operand in end] for end in (sources, targets))
-        for source, target in copies(op, *views, filler):
-            if source.place == target.place:
-                continue
-            turned = _matrix_transposition(source, target, few, sizing) if isinstance(op, ops.Transpose) else None
-            steps += [turned] if turned else mapper.copy(source, target, sizing)
+    def steps(self, sizing: Sizing) -> list[Step]:
+        steps, turns = [], isinstance(self.op, ops.Transpose)
+        views = ([each.view(sizing) for each in end] for end in (self.sources, self.targets))
+        for source, target in self.copies(self.op, *views, self.filler):
+            if source.place != target.place:
+                turned = _matrix_transposition(source, target, self.few, sizing) if turns else None
+                steps += [turned] if turned else self.mapper.copy(source, target, sizing)
         return steps
 
-    return bind
+
+class _Shared:
+    def steps(self, sizing: Sizing) -> list[Step]:
+        return []
 
 
-def _filler(op: Op, builder: Builder) -> View | None:
+@lowers(ops.View, ops.Identity)
+def lower_view(op: Op, context: Context) -> Lowered:
+    """`Storage` has given the output its input's bytes."""
+    return _Shared()
+
+
+def lower_copy(op: ops.Identity, context: Context) -> Lowered:
+    """For an output that cannot share its bytes."""
+    return _lower_copies(_expand, op, context)
+
+
+def _copying(*kinds: type[Op]) -> Callable[[Copier], Copier]:
+    """Register the lowering of operators that come down to these copies."""
+
+    def register(copies: Copier) -> Copier:
+        lowers(*kinds)(partial(_lower_copies, copies))
+        return copies
+
+    return register
+
+
+def _lower_copies(copies: Callable[..., Copies], op: Op, context: Context) -> Lowered:
+    if any(value.dtype != op.output.dtype for value in op.inputs):
+        return Declined("it changes its type")
+    if isinstance(op, ops.Concat) and op.activation is not ops.Activation.NONE:
+        return Declined("it has a fused activation")
+    if isinstance(op, ops.Spatial) and not op.channels_last:
+        return Declined("its channels are not last")
+    sources, targets = ([Located.of(value, context) for value in end] for end in (op.inputs, op.outputs))
+    few = frozenset(
+        size for size in (context.known(op.input)[-1:] + context.known(op.output)[-1:]) if size and size <= FEW
+    )
+    return _Moved(op, copies, sources, targets, Mapper(context, *op.inputs, *op.outputs), _filler(op, context), few)
+
+
+def _filler(op: Op, context: Context) -> View | None:
     if not isinstance(op, ops.Pad | ops.SpaceToBatch):
         return None
     with np.errstate(all="ignore"):
         fill = np.asarray(op.fill if isinstance(op, ops.Pad) else op.output.real_zero).astype(op.output.dtype)
-    return View.dense(builder.constant(fill), Type.of(fill.dtype), ())
+    return View.dense(context.constant(fill), Type.of(fill.dtype), ())
 
 
-def _matrix_transposition(source: View, target: View, few: set[int], sizing: Sizing) -> Step | None:
+def _matrix_transposition(source: View, target: View, few: frozenset[int], sizing: Sizing) -> Step | None:
     """The step that swaps the last two axes, if that is what the copy comes to."""
     walk = Walk.of(target.sizes, [source.strides, target.strides])
     *outer, columns, rows = walk.sizes
@@ -77,10 +108,12 @@ def _matrix_transposition(source: View, target: View, few: set[int], sizing: Siz
     return Step(kernel, {"input": source.place, "output": target.place}, numbers, outer[0] * threads, 0, threads)
 
 
+@_copying(ops.Transpose)
 def _transpose(op: ops.Transpose, sources: list[View], targets: list[View], _: None) -> Copies:
     yield sources[0].transposed(op.order), targets[0]
 
 
+@_copying(ops.Concat, ops.Stack)
 def _concat(op: ops.Concat | ops.Stack, sources: list[View], targets: list[View], _: None) -> Copies:
     start = 0
     for source in sources:
@@ -90,6 +123,7 @@ def _concat(op: ops.Concat | ops.Stack, sources: list[View], targets: list[View]
         start += length
 
 
+@_copying(ops.Split)
 def _split(op: ops.Split, sources: list[View], targets: list[View], _: None) -> Copies:
     start = 0
     for target, length in zip(targets, op.lengths(sources[0].sizes[op.axis]), strict=True):
@@ -98,6 +132,7 @@ def _split(op: ops.Split, sources: list[View], targets: list[View], _: None) -> 
         start += length
 
 
+@_copying(ops.Slice)
 def _slice(op: ops.Slice, sources: list[View], targets: list[View], _: None) -> Copies:
     source = sources[0]
     for axis, bounds in enumerate(op.ranges):
@@ -105,6 +140,7 @@ def _slice(op: ops.Slice, sources: list[View], targets: list[View], _: None) -> 
     yield source, targets[0].reshaped(source.sizes)
 
 
+@_copying(ops.Pad)
 def _pad(op: ops.Pad, sources: list[View], targets: list[View], filler: View) -> Copies:
     """The inside first. Then each axis grows in turn, by the fill or by cells that the output already has."""
     source, grown = sources[0], targets[0]
@@ -147,16 +183,19 @@ def _progressions(cells: list[int], start: int) -> Iterator[tuple[range, range]]
         first = stop
 
 
+@_copying(ops.Tile)
 def _tile(op: ops.Tile, sources: list[View], targets: list[View], _: None) -> Copies:
     sizes = sources[0].sizes
     source = sources[0].reshaped([n for size in sizes for n in (1, size)])
     yield source, targets[0].reshaped([n for pair in zip(op.repeats, sizes, strict=True) for n in pair])
 
 
-def _expand(op: ops.Expand, sources: list[View], targets: list[View], _: None) -> Copies:
+@_copying(ops.Expand)
+def _expand(op: Op, sources: list[View], targets: list[View], _: None) -> Copies:
     yield sources[0], targets[0]
 
 
+@_copying(ops.DepthToSpace)
 def _depth_to_space(op: ops.DepthToSpace, sources: list[View], targets: list[View], _: None) -> Copies:
     *image, _channels = sources[0].sizes
     depth = targets[0].sizes[-1]
@@ -167,6 +206,7 @@ def _depth_to_space(op: ops.DepthToSpace, sources: list[View], targets: list[Vie
     yield source, targets[0].reshaped(source.sizes)
 
 
+@_copying(ops.SpaceToDepth)
 def _space_to_depth(op: ops.SpaceToDepth, sources: list[View], targets: list[View], _: None) -> Copies:
     batch, height, width, _channels = targets[0].sizes
     blocks = sources[0].reshaped([batch, height, op.block, width, op.block, sources[0].sizes[-1]])
@@ -186,27 +226,13 @@ def _block_phases(space: View, batches: View, blocks: tuple[int, ...], edges: li
         yield spread, packed
 
 
+@_copying(ops.SpaceToBatch)
 def _space_to_batch(op: ops.SpaceToBatch, sources: list[View], targets: list[View], filler: View) -> Copies:
     yield filler, targets[0]
     yield from _block_phases(sources[0], targets[0], op.blocks, [before for before, _ in op.padding])
 
 
+@_copying(ops.BatchToSpace)
 def _batch_to_space(op: ops.BatchToSpace, sources: list[View], targets: list[View], _: None) -> Copies:
     for spread, packed in _block_phases(targets[0], sources[0], op.blocks, [before for before, _ in op.crops]):
         yield packed, spread
-
-
-_COPIES: dict[type[Op], Callable[..., Copies]] = {
-    ops.BatchToSpace: _batch_to_space,
-    ops.Concat: _concat,
-    ops.DepthToSpace: _depth_to_space,
-    ops.Expand: _expand,
-    ops.Pad: _pad,
-    ops.Slice: _slice,
-    ops.SpaceToBatch: _space_to_batch,
-    ops.SpaceToDepth: _space_to_depth,
-    ops.Split: _split,
-    ops.Stack: _concat,
-    ops.Tile: _tile,
-    ops.Transpose: _transpose,
-}

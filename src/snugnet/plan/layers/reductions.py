@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,57 +15,62 @@ from snugnet.codegen.kernels.scaling import Scaling, as_numbers, fixed_scaling
 from snugnet.codegen.kernels.softmax import Softmax
 from snugnet.codegen.language import F32, F64, Type
 from snugnet.ir import Array, Op, ops
-from snugnet.plan.builder import Builder
+from snugnet.passes.engine import Declined
+from snugnet.plan.context import Context
+from snugnet.plan.layers.rows import Rows
 from snugnet.plan.layers.windows import extent_of, in_3d, window_of
-from snugnet.plan.steps import Binder, Place, Sizing, Step
+from snugnet.plan.lowering import Lowered, lowers
+from snugnet.plan.steps import Place, Sizing, Step
 from snugnet.reference import parameters, softmax
 from snugnet.reference.quantization import is_quantized, rescales, uses_fixed_point
-
-
-def _ends(op: Op, builder: Builder) -> dict[str, Place]:
-    return {"input": builder.place(op.input), "output": builder.place(op.output)}
 
 
 def _is_narrow(op: Op) -> bool:
     return all(end.dtype.kind in "iu" and end.dtype.itemsize <= 2 for end in (op.input, op.output))
 
 
-def lower_pool(op: ops.Pool, builder: Builder) -> Binder | None:
+@lowers(ops.Pool)
+def lower_pool(op: ops.Pool, context: Context) -> Lowered:
     if not _is_narrow(op) or not op.channels_last or len(op.window) > 3 or op.input.dtype != op.output.dtype:
-        return None
-    source, cells, channels = builder.stored(op.input), math.prod(op.window), builder.channels(op.input)
+        return Declined("the kernel takes 8 or 16 bits, channels last, and up to three spatial axes")
+    source, cells, channels = context.stored(op.input), math.prod(op.window), context.channels(op.input)
     in_float = is_quantized(op.input) and (rescales(op, op.input) or not uses_fixed_point(op))
     average = None
     if isinstance(op, ops.AveragePool):
-        quick = builder.isa.lanes > 1 and builder.isa.vector_floats and source.bits == 8 and cells <= 2**15
+        quick = context.isa.lanes > 1 and context.isa.vector_floats and source.bits == 8 and cells <= 2**15
         average = Average("float" if in_float else "quick" if quick else "integer")
     elif rescales(op, op.input):
-        return None
-    output, numbers = builder.output(op, centred=in_float)
-    numbers |= {"input_zero_point": builder.zero_point(op.input), "input_offset": builder.number(op.input, 0)}
+        return Declined("it rescales")
+    output, numbers = context.output(op, centred=in_float)
+    numbers |= {"input_zero_point": context.zero_point(op.input), "input_offset": context.number(op.input, 0)}
     if in_float:
         numbers |= {"input_scale": float_bits(op.input.q.scale), "output_scale": float_bits(op.output.q.scale)}
-    pointers, total = _ends(op, builder), sum_type(source, cells)
-    kernel = Pool(source, output, channels, window_of(op), op.count_pads, average, total)
-
-    def bind(sizing: Sizing) -> list[Step]:
-        shape = sizing.shapes[op.input]
-        after = in_3d([pad for _, pad in op.pads_for(shape) or ()], 0)
-        work = math.prod(sizing.shapes[op.output]) * cells // min(channels, builder.isa.lanes * (1 if average else 4))
-        return [
-            Step.of(kernel, pointers, numbers, kernel.launch(extent_of(op, sizing), after), sizing.threads_for(work))
-        ]
-
-    return bind
+    kernel = Pool(source, output, channels, window_of(op), op.count_pads, average, sum_type(source, cells))
+    return _Pooled(op, kernel, context.ends(op), numbers)
 
 
-def lower_reduce(op: ops.Reduce, builder: Builder) -> Binder | None:
+@dataclass(frozen=True)
+class _Pooled:
+    op: ops.Pool
+    kernel: Pool
+    pointers: dict[str, Place]
+    numbers: Numbers
+
+    def steps(self, sizing: Sizing) -> list[Step]:
+        op, kernel = self.op, self.kernel
+        after = in_3d([pad for _, pad in op.pads_for(sizing.shapes[op.input]) or ()], 0)
+        at_once = min(kernel.channels, sizing.isa.lanes * (1 if kernel.average else 4))
+        threads = sizing.threads_for(math.prod(sizing.shapes[op.output]) * math.prod(op.window) // at_once)
+        return [Step.of(kernel, self.pointers, self.numbers, kernel.launch(extent_of(op, sizing), after), threads)]
+
+
+@lowers(ops.Reduce)
+def lower_reduce(op: ops.Reduce, context: Context) -> Lowered:
     axes = sorted(op.axes) or [op.input.type.rank or 0]
     first, stop = axes[0], axes[-1] + 1
     if op.function == "prod" or stop - first > len(axes):
-        return None
-    source, pointers = builder.stored(op.input), _ends(op, builder)
-    known = builder.known(op.input)
+        return Declined("the kernel takes no product, and only adjacent axes")
+    source, known = context.stored(op.input), context.known(op.input)
     inner = None if None in known[stop:] else math.prod(size or 0 for size in known[stop:])
     picks = op.function in ("max", "min")
     if source == F32 and not picks:
@@ -73,29 +79,42 @@ def lower_reduce(op: ops.Reduce, builder: Builder) -> Binder | None:
     elif _is_narrow(op) and (
         op.input.dtype == op.output.dtype if picks else is_quantized(op.input) and is_quantized(op.output)
     ):
-        output, numbers = builder.output(op)
-        numbers["input_zero_point"] = builder.zero_point(op.input)
+        output, numbers = context.output(op)
+        numbers["input_zero_point"] = context.zero_point(op.input)
     else:
-        return None
+        return Declined(f"no kernel computes it from {op.input.dtype} to {op.output.dtype}")
+    return _Reduced(op, range(first, stop), source, output, inner, context.ends(op), numbers)
 
-    def bind(sizing: Sizing) -> list[Step]:
+
+@dataclass(frozen=True)
+class _Reduced:
+    """The kernel is chosen last, since the width of its sums depends on their count."""
+
+    op: ops.Reduce
+    axes: range
+    source: Type
+    output: Output
+    inner: int | None
+    pointers: dict[str, Place]
+    numbers: Numbers
+
+    def steps(self, sizing: Sizing) -> list[Step]:
+        op, source, first, stop = self.op, self.source, self.axes.start, self.axes.stop
         shape = sizing.shapes[op.input]
         count = math.prod(shape[first:stop])
         if not count:
             op.fail("it reduces an empty axis")
         divisor = count if op.function == "mean" else 1
         sizes = {"count": count, "inner": math.prod(shape[stop:]), "divisor": divisor}
-        if source == F32:
-            kernel = Reduce(source, output, F64, inner, "divide")
-        elif picks:
-            kernel = Reduce(source, output, source, inner, "max" if op.function == "max" else "min")
+        if op.function in ("max", "min"):
+            kernel = Reduce(source, self.output, source, self.inner, "max" if op.function == "max" else "min")
+        elif source == F32:
+            kernel = Reduce(source, self.output, F64, self.inner, "divide")
         else:
             scaling, extra = _mean_scaling(op, divisor)
-            kernel, sizes = Reduce(source, output, sum_type(source, count), inner, scaling), sizes | extra
-        threads = sizing.threads_for(math.prod(shape) // builder.isa.lanes)
-        return [Step(kernel, pointers, numbers | sizes, math.prod(shape[:first]), 0, threads)]
-
-    return bind
+            kernel, sizes = Reduce(source, self.output, sum_type(source, count), self.inner, scaling), sizes | extra
+        threads = sizing.threads_for(math.prod(shape) // sizing.isa.lanes)
+        return [Step(kernel, self.pointers, self.numbers | sizes, math.prod(shape[:first]), 0, threads)]
 
 
 def _mean_scaling(op: ops.Reduce, divisor: int) -> tuple[Scaling, Numbers]:
@@ -106,31 +125,38 @@ def _mean_scaling(op: ops.Reduce, divisor: int) -> tuple[Scaling, Numbers]:
     return Scaling("double"), {"sum_left": max(exponent, 0), "sum_mantissa": mantissa, "sum_right": max(-exponent, 0)}
 
 
-def lower_arg_reduce(op: ops.ArgReduce, builder: Builder) -> Binder | None:
-    source, index, known = builder.stored(op.input), Type.of(op.output.dtype), builder.known(op.input)
+@lowers(ops.ArgReduce)
+def lower_arg_reduce(op: ops.ArgReduce, context: Context) -> Lowered:
+    source, index, known = context.stored(op.input), Type.of(op.output.dtype), context.known(op.input)
     if index.bits < 32 or (source.kind == "f" and source != F32):
-        return None
+        return Declined(f"no kernel computes it from {op.input.dtype} to {op.output.dtype}")
     row = known[op.axis] if all(size == 1 for size in known[op.axis + 1 :]) and source.bits <= 16 else None
     kernel = ArgReduce(
         source, index, op.function == "max", op.last, row if row and row <= ArgReduce.MOST_IN_VECTORS else None
     )
-    pointers = _ends(op, builder)
-
-    def bind(sizing: Sizing) -> list[Step]:
-        shape = sizing.shapes[op.input]
-        numbers = {"count": shape[op.axis], "inner": math.prod(shape[op.axis + 1 :])}
-        threads = sizing.threads_for(math.prod(shape) // (4 if kernel.row else 1))
-        return [Step(kernel, pointers, numbers, math.prod(shape) // shape[op.axis], 0, threads)]
-
-    return bind
+    return _Indexed(op, kernel, context.ends(op))
 
 
-def lower_softmax(op: ops.Softmax, builder: Builder) -> Binder | None:
-    known = builder.known(op.input)
+@dataclass(frozen=True)
+class _Indexed:
+    op: ops.ArgReduce
+    kernel: ArgReduce
+    pointers: dict[str, Place]
+
+    def steps(self, sizing: Sizing) -> list[Step]:
+        shape, axis = sizing.shapes[self.op.input], self.op.axis
+        numbers = {"count": shape[axis], "inner": math.prod(shape[axis + 1 :])}
+        threads = sizing.threads_for(math.prod(shape) // (4 if self.kernel.row else 1))
+        return [Step(self.kernel, self.pointers, numbers, math.prod(shape) // shape[axis], 0, threads)]
+
+
+@lowers(ops.Softmax)
+def lower_softmax(op: ops.Softmax, context: Context) -> Lowered:
+    known = context.known(op.input)
     if op.log or op.beta < 0 or op.axis != len(known) - 1 or not (is_quantized(op.input) and is_quantized(op.output)):
-        return None
-    source, pointers = builder.stored(op.input), _ends(op, builder)
-    output, numbers = builder.output(op)
+        return Declined("the kernel takes a plain softmax of quantised tensors along their last axis")
+    source, pointers = context.stored(op.input), context.ends(op)
+    output, numbers = context.output(op)
     table: Array
     if not softmax.is_fixed_point_softmax(op):
         kernel, table = Softmax(source, output, "float", known[-1]), parameters.float_softmax_table(op).astype(np.int32)
@@ -144,21 +170,6 @@ def lower_softmax(op: ops.Softmax, builder: Builder) -> Binder | None:
             Softmax(source, output, "fixed16", known[-1], scaling),
             numbers | as_numbers(fields, "distance"),
         )
-        pointers["reciprocals"] = builder.constant(reciprocals)
-    pointers["exponentials"] = builder.constant(table)
-
-    def bind(sizing: Sizing) -> list[Step]:
-        *outer, count = sizing.shapes[op.input]
-        rows = math.prod(outer)
-        return [
-            Step(
-                kernel,
-                pointers,
-                numbers | {"count": count},
-                rows,
-                4 * count,
-                sizing.threads_for(rows * (30 + 2 * count)),
-            )
-        ]
-
-    return bind
+        pointers["reciprocals"] = context.constant(reciprocals)
+    pointers["exponentials"] = context.constant(table)
+    return Rows(op.input, kernel, pointers, numbers, scratch_per_cell=4)

@@ -11,8 +11,9 @@ from snugnet.codegen.kernels.elementwise import OPERANDS, Elementwise, Walk
 from snugnet.codegen.kernels.formulas import Copy, Formula
 from snugnet.codegen.language import Type
 from snugnet.ir import Value
-from snugnet.plan.builder import Builder
-from snugnet.plan.steps import Place, Sizes, Sizing, Step
+from snugnet.plan.context import Context
+from snugnet.plan.image import Sizes
+from snugnet.plan.steps import Place, Sizing, Step
 
 _LONGEST_FIXED_RUN = 512
 
@@ -47,7 +48,7 @@ class View(NamedTuple):
         return self._replace(sizes=sizes, strides=(0,) * (len(sizes) - len(strides)) + strides)
 
 
-class Operand(NamedTuple):
+class Located(NamedTuple):
     """A tensor whose sizes come later."""
 
     value: Value
@@ -55,8 +56,8 @@ class Operand(NamedTuple):
     type: Type
 
     @classmethod
-    def of(cls, value: Value, builder: Builder) -> Operand:
-        return cls(value, builder.place(value), builder.stored(value))
+    def of(cls, value: Value, context: Context) -> Located:
+        return cls(value, context.place(value), context.stored(value))
 
     def view(self, sizing: Sizing) -> View:
         return View.dense(self.place, self.type, sizing.shapes[self.value])
@@ -65,9 +66,9 @@ class Operand(NamedTuple):
 class Mapper:
     """Makes the steps of one layer. A short run is compiled in, if every run of the model will have it."""
 
-    def __init__(self, builder: Builder, *values: Value) -> None:
-        self._lanes = builder.isa.lanes
-        known = [builder.known(value) for value in values]
+    def __init__(self, context: Context, *values: Value) -> None:
+        self._lanes = context.isa.lanes
+        known = [context.known(value) for value in values]
         self._all_fixed = not any(None in sizes[1:] for sizes in known) and all(
             len(s) > 1 or None not in s for s in known
         )

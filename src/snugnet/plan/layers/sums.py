@@ -7,7 +7,7 @@ from snugnet.codegen.kernels.epilogue import Sum
 from snugnet.codegen.kernels.scaling import Scaling, as_numbers, fixed_scaling
 from snugnet.ir import Value, ops
 from snugnet.ir.types import value_range
-from snugnet.plan.builder import Builder
+from snugnet.plan.context import Context
 from snugnet.reference import parameters
 from snugnet.reference.fixed_point import scale_double
 from snugnet.reference.quantization import output_bounds, uses_fixed_point
@@ -19,10 +19,10 @@ def centred_reach(value: Value) -> int:
     return int(max(high - value.real_zero, value.real_zero - low))
 
 
-def lower_sum(op: ops.Binary, builder: Builder, swapped: bool = False) -> tuple[Sum, Numbers]:
+def lower_sum(op: ops.Binary, context: Context, swapped: bool = False) -> tuple[Sum, Numbers]:
     """With `swapped`, the kernel's first operand is the operator's second."""
     names = ("second", "first") if swapped else ("first", "second")
-    numbers = {f"{name}_zero_point": builder.zero_point(v) for name, v in sorted(zip(names, op.inputs, strict=True))}
+    numbers = {f"{name}_zero_point": context.zero_point(v) for name, v in sorted(zip(names, op.inputs, strict=True))}
     if uses_fixed_point(op):
         scalings, extra = aligned_scalings(op, names)
         return Sum(op.function == "sub", scalings), numbers | extra

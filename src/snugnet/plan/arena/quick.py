@@ -1,19 +1,31 @@
-"""Offsets in one arena, such that buffers that are alive together never overlap."""
+"""A layout that takes little time to find, since a session needs one for each new size."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-ALIGNMENT = 64
+from snugnet.plan.arena.layout import ArenaLayout, Need
+from snugnet.plan.blocks import ALIGNMENT
+from snugnet.plan.schedule import Schedule
+
+_MOST_BYTES_BY_SIZE = 32 << 20
+"""No cache keeps more, so beyond this the smallest arena is the best."""
 
 
-class Need(NamedTuple):
-    """So many bytes, from the first step to the last."""
-
-    size: int
-    first: int
-    last: int
+def quick_layout(schedule: Schedule) -> ArenaLayout:
+    """The tensors, of which none that are alive together overlap, and then scratch for each thread."""
+    lifetimes, steps = schedule.program.lifetimes, [step for own in schedule.steps for step in own]
+    needs = [Need(schedule.root_bytes[root], *span) for root, span in lifetimes.items()]
+    threads = max((step.threads for step in steps), default=1)
+    offsets, end = allocate_by_size(needs) if threads > 1 else allocate(needs)
+    if threads > 1 and end > _MOST_BYTES_BY_SIZE:
+        offsets, end = allocate(needs)
+    scratch = max((step.scratch for step in steps), default=0)
+    scratch += -scratch % ALIGNMENT
+    schedule.check_memory(size := end + threads * scratch)
+    return ArenaLayout(
+        dict(zip(lifetimes, offsets, strict=True)), [end] * len(schedule.steps), scratch, size, ALIGNMENT
+    )
 
 
 def allocate(needs: Sequence[Need], alignment: int = ALIGNMENT) -> tuple[list[int], int]:

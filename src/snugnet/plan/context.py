@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,24 +12,31 @@ from snugnet.codegen.kernels.epilogue import Output
 from snugnet.codegen.kernels.staging import restored_number
 from snugnet.codegen.language import Type
 from snugnet.ir import Array, Op, Value
+from snugnet.plan.fusion import Chain
 from snugnet.plan.steps import Blob, NeedsFixedShapes, Place
+from snugnet.plan.storage import Storage
+from snugnet.plan.tables import Table
 from snugnet.reference.quantization import output_bounds
 
-if TYPE_CHECKING:
-    from snugnet.plan.storage import Storage
-    from snugnet.plan.tables import Table
 
-
-class Builder:
+class Context:
     """Unless `specialize` is set, only a tensor's last size may shape a kernel, so that kernels serve all sizes."""
 
-    def __init__(self, isa: Isa, storage: Storage, specialize: bool) -> None:
+    def __init__(self, isa: Isa, storage: Storage, chains: Sequence[Chain], specialize: bool) -> None:
         self.isa = isa
         self.stored = storage.stored
         self.blobs: list[Blob] = []
         self._storage = storage
+        self._chains = {chain.head: chain for chain in chains}
         self._specialize = specialize
         self._constants: dict[Value, Place] = {}
+
+    def chain(self, op: Op) -> Chain:
+        """The operator with those that run in its epilogue."""
+        return self._chains[op]
+
+    def ends(self, op: Op) -> dict[str, Place]:
+        return {"input": self.place(op.input), "output": self.place(op.output)}
 
     def constant(self, data: Array) -> Place:
         self.blobs.append(Blob(data))

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import re
 
+from snugnet.codegen.cpus import find_cpu
+from snugnet.codegen.isa import Isa
 from snugnet.errors import InputError, UnsupportedError
+from snugnet.exporter.result import Exported
 from snugnet.ir import Model, Shape, Value
 from snugnet.ir.types import shape_text
 from snugnet.jobs.arguments import require_model
-from snugnet.jobs.export.cpus import target_for
-from snugnet.jobs.export.result import Exported
-from snugnet.plan.compact import smallest_plan
-from snugnet.plan.prepare import prepare, rounding_for
+from snugnet.plan.arena.compact import smallest_plan
+from snugnet.plan.form import kernel_form, rounding_for
+from snugnet.plan.image import Image
+from snugnet.plan.linker import Constants, link
 
 _MOST_NAMED = 3
 
@@ -23,18 +26,23 @@ def export(
     require_model(model, "export")
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name == "llvm":
         raise InputError(f"the name must be a C identifier that starts with a letter, other than llvm, not {name!r}")
-    target = target_for(cpu, float_abi)
-    graph = prepare(model, arithmetic, [_fixed_shape(value) for value in model.graph.inputs])
+    chosen = find_cpu(cpu, float_abi)
+    image = _image(model, arithmetic, chosen.isa)
+    return Exported(image, chosen, name=name, cpu=cpu.lower(), arithmetic=rounding_for(model, arithmetic).value)
+
+
+def _image(model: Model, arithmetic: str | None, isa: Isa) -> Image:
+    graph = kernel_form(model, arithmetic, [_fixed_shape(value) for value in model.graph.inputs])
     for op in graph:
         if not all(value.type.is_static for value in op.outputs):
             raise UnsupportedError(f"{op.label} cannot be exported: its output's shape is known only at run time")
-    plan = smallest_plan(graph, target.isa)
+    plan = smallest_plan(graph, isa)
     if missing := plan.program.fallbacks:
-        named = ", ".join(f"{op.label} on {op.inputs[0].dtype}" for op in missing[:_MOST_NAMED])
+        named = ", ".join(f"{layer.label} ({layer.reason})" for layer in missing[:_MOST_NAMED])
         more = f" and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
         hint = "; 'snugnet quantize' makes an int8 model" if all(v.quant is None for v in graph.values()) else ""
         raise UnsupportedError(f"cannot export: there is no kernel for {named}{more}{hint}")
-    return Exported(plan, target, name=name, cpu=cpu.lower(), arithmetic=rounding_for(model, arithmetic).value)
+    return link(plan.schedule, plan.layout, Constants.of(plan.schedule.blobs(), plan.layout.alignment))
 
 
 def _fixed_shape(value: Value) -> Shape:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import mmap
-from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from snugnet.errors import UnsupportedError
-from snugnet.ir import Array
-from snugnet.plan.arena import ALIGNMENT
-from snugnet.plan.steps import Blob
 
+if TYPE_CHECKING:
+    from snugnet.ir import Array
+
+ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 _WORTH_HUGE_PAGES = 384 << 10
 
@@ -36,16 +37,3 @@ def allocate(size: int) -> Array:
         raise UnsupportedError(f"this machine cannot give the {size:,} bytes that the model needs") from None
     start = -address(block) % alignment
     return block[start : start + size]
-
-
-def gather(blobs: Sequence[Blob]) -> tuple[Array, dict[Blob, int]]:
-    """One block with all the blobs in order, and their offsets. Each blob then refers to its copy."""
-    offsets, size = {}, 0
-    for blob in blobs:
-        offsets[blob] = size
-        size += blob.data.size + -blob.data.size % ALIGNMENT
-    block = allocate(size)
-    for blob, offset in offsets.items():
-        copy = block[offset : offset + blob.data.size]
-        copy[...], blob.data = blob.data, copy
-    return block, offsets

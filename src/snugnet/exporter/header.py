@@ -5,16 +5,12 @@ from __future__ import annotations
 import math
 import string
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from snugnet.errors import UnsupportedError
-from snugnet.ir import Value
-from snugnet.plan.arena import ALIGNMENT
-
-if TYPE_CHECKING:
-    from snugnet.jobs.export.result import Exported
+from snugnet.plan.blocks import ALIGNMENT
+from snugnet.plan.image import Image, TensorInfo
 
 _PLAIN = frozenset((string.ascii_letters + string.digits + " _-.,:;/()[]").encode())
 _OTHER_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t", "float16": "uint16_t"}
@@ -51,42 +47,45 @@ $fault
 
 _FAULT = string.Template("""
 /* Whether the last run met a gather index outside its axis. It then read index 0 instead. */
-static inline int ${name}_failed(const void *arena) { return ((const unsigned char *)arena)[$offset] != 0; }
+static inline int ${name}_failed(const void *arena) {
+    const unsigned char *word = (const unsigned char *)arena + $offset;
+    return (word[0] | word[1] | word[2] | word[3]) != 0;
+}
 """)
 
 
-def header_text(exported: Exported, inputs: list[Value], outputs: list[Value], fault_offset: int | None) -> str:
-    name, prefix = exported.name, exported.name.upper()
+def header_text(image: Image, name: str, description: str, arena_bytes: int, stack_bytes: int) -> str:
+    prefix, fault_offset = name.upper(), image.fault_offset
     lines = []
-    for role, values in (("INPUT", inputs), ("OUTPUT", outputs)):
+    for role, values in (("INPUT", image.inputs), ("OUTPUT", image.outputs)):
         lines += [f"#define {prefix}_{role}_COUNT {len(values)}", ""]
         for number, value in enumerate(values):
             lines += [*(f"#define {prefix}_{role}{number}_{key} {text}" for key, text in _facts(value)), ""]
     return _TEMPLATE.substitute(
         name=name,
         NAME=prefix,
-        description=exported.description,
-        arena=exported.arena_bytes,
+        description=description,
+        arena=arena_bytes,
         alignment=ALIGNMENT,
-        stack=exported.stack_bytes,
+        stack=stack_bytes,
         tensors="\n".join(lines),
         fault="" if fault_offset is None else _FAULT.substitute(name=name, offset=fault_offset),
     )
 
 
-def _facts(value: Value) -> Iterator[tuple[str, object]]:
+def _facts(value: TensorInfo) -> Iterator[tuple[str, object]]:
     yield "NAME", _literal(value.name)
     yield "TYPE", _c_type(value)
     yield "RANK", len(value.sizes)
     yield "SHAPE", "{" + ", ".join(map(str, value.sizes or (1,))) + "}"
     yield "ELEMENTS", math.prod(value.sizes)
-    yield "BYTES", math.prod(value.sizes) * value.dtype.itemsize
-    if value.quant and value.quant.per_tensor:
-        yield "SCALE", np.format_float_scientific(np.float32(value.quant.scale), trim="0") + "f"
-        yield "ZERO_POINT", f"({value.quant.zero_point})"
+    yield "BYTES", value.nbytes
+    if value.scale is not None:
+        yield "SCALE", np.format_float_scientific(np.float32(value.scale), trim="0") + "f"
+        yield "ZERO_POINT", f"({value.zero_point})"
 
 
-def _c_type(value: Value) -> str:
+def _c_type(value: TensorInfo) -> str:
     if value.dtype.kind in "iu":
         return f"{value.dtype.name}_t"
     if value.dtype.name not in _OTHER_TYPES:

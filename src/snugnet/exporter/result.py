@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import gc
 from functools import cached_property
 from pathlib import Path
 
 from snugnet.codegen import compiler
+from snugnet.codegen.isa.family import Cpu
 from snugnet.errors import InputError
+from snugnet.exporter import footprint
+from snugnet.exporter.header import header_text
+from snugnet.exporter.module import Module
 from snugnet.files import PathLike, atomic_writers
-from snugnet.jobs.export import footprint
-from snugnet.jobs.export.cpus import Target
-from snugnet.jobs.export.header import header_text
-from snugnet.jobs.export.module import Module
 from snugnet.jobs.wording import columns
-from snugnet.plan.compact import CompactPlan
+from snugnet.plan.image import Image
+
+_WORTH_COLLECTING = 16 << 20
 
 
 def _without_stack_note(object_code: bytes) -> bytes:
@@ -21,29 +24,34 @@ def _without_stack_note(object_code: bytes) -> bytes:
 
     The sections' names follow their contents in the file.
     """
-    before, name, after = object_code.rpartition(b".note.GNU-stack\0")
-    return before + b".comment".ljust(len(name), b"\0") + after if name else object_code
+    name, view = b".note.GNU-stack\0", memoryview(object_code)
+    if (start := object_code.rfind(name)) < 0:
+        return object_code
+    return b"".join([view[:start], b".comment".ljust(len(name), b"\0"), view[start + len(name) :]])
 
 
 class Exported:
     """A compiled model: `object_code` and `header` are the two files, and sizes are in bytes."""
 
-    def __init__(self, plan: CompactPlan, target: Target, *, name: str, cpu: str, arithmetic: str) -> None:
+    def __init__(self, image: Image, chosen: Cpu, *, name: str, cpu: str, arithmetic: str) -> None:
         self.name, self.cpu, self.arithmetic = name, cpu, arithmetic
-        self.isa, self.float_abi = target.isa.name, target.float_abi
-        self._plan, self._machine, self._module = plan, target.isa.machine, Module(plan, name)
-        self._optimised = compiler.optimised(self._module.text, self._machine, thorough=True)
-        self.arena_bytes = self._module.arena_bytes
-        graph = plan.program.graph
-        self.io_bytes = sum(map(plan.schedule.nbytes, (*graph.inputs, *graph.outputs)))
+        self.isa, self.float_abi = chosen.isa.name, chosen.float_abi
+        self._image, self._machine, self._module = image, chosen.isa.machine, Module(image, chosen.isa, name)
+        self._blank = compiler.optimised(self._module.text(blank=True), self._machine, thorough=True)
+        # C has no arrays of no elements.
+        self.arena_bytes = max(image.arena_bytes, image.alignment)
+        self.io_bytes = sum(info.nbytes for info in (*image.inputs, *image.outputs))
         """The inputs and outputs, which are not in the arena."""
-        self.object_code = bytes(compiler.target_machine(self._machine).emit_object(self._optimised.clone()))
-        if self.float_abi is not None:
-            self.object_code = _without_stack_note(self.object_code)
 
     @cached_property
-    def assembly(self) -> str:
-        return str(compiler.target_machine(self._machine).emit_assembly(self._optimised.clone()))
+    def object_code(self) -> bytes:
+        if self._image.constants.size > _WORTH_COLLECTING:
+            # LLVM is about to hold the weights twice, and a dropped model is freed only as a cycle.
+            gc.collect()
+        code = bytes(compiler.target_machine(self._machine).emit_object(self._blank.clone()))
+        if self.float_abi is not None:
+            code = _without_stack_note(code)
+        return self._module.fill(code)
 
     @cached_property
     def flash_bytes(self) -> int:
@@ -51,14 +59,19 @@ class Exported:
         return footprint.loaded_bytes(self.object_code)
 
     @cached_property
+    def assembly(self) -> str:
+        whole = compiler.optimised(self._module.text(blank=False), self._machine, thorough=True)
+        return str(compiler.target_machine(self._machine).emit_assembly(whole))
+
+    @cached_property
     def stack_bytes(self) -> int:
         """At most."""
-        return footprint.stack_bytes(self.assembly, self.name, self._machine.triple)
+        assembly = str(compiler.target_machine(self._machine).emit_assembly(self._blank.clone()))
+        return footprint.stack_bytes(assembly, self.name, self._machine.triple)
 
     @cached_property
     def header(self) -> str:
-        graph = self._plan.program.graph
-        return header_text(self, graph.inputs, graph.outputs, self._module.fault_offset)
+        return header_text(self._image, self.name, self.description, self.arena_bytes, self.stack_bytes)
 
     @property
     def description(self) -> str:

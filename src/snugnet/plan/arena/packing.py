@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 
-from snugnet.plan.arena import Need
+from snugnet.plan.arena.layout import Need
 
 Leads = Mapping[tuple[int, int], int]
 """For an output and an input, by their numbers: they may overlap if the output starts this much earlier, or more."""

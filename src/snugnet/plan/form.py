@@ -35,7 +35,7 @@ def open_shapes(graph: Graph) -> list[Shape | None]:
     ]
 
 
-def prepare(model: Model, arithmetic: str | None, shapes: Sequence[Shape | None], *, tables: bool = True) -> Graph:
+def kernel_form(model: Model, arithmetic: str | None, shapes: Sequence[Shape | None], *, tables: bool = True) -> Graph:
     """A rewritten copy for inputs of these shapes. Raises UnsupportedError for an operator that nothing can run.
 
     Only kernels can run `tables`; without them the graph suits the reference too.
@@ -59,6 +59,8 @@ def prepare(model: Model, arithmetic: str | None, shapes: Sequence[Shape | None]
             op.rounding = rounding
     if tables:
         tabulate(graph)
+    # No plan is written back, and a cached one should not need the readers' modules.
+    graph.forget_sources()
     return graph
 
 

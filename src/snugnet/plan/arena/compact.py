@@ -1,4 +1,4 @@
-"""The plan with the smallest arena, for one thread and fixed sizes. It takes longer to find than a `Schedule`."""
+"""The plan with the smallest arena, for one thread and fixed sizes. It takes longer to find than the quick one."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from dataclasses import replace
 from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernel import round_up
 from snugnet.ir import Graph, Op, Value, ops
-from snugnet.plan import overlap, packing
-from snugnet.plan.arena import Need
-from snugnet.plan.ordering import frugal_order, reorder
+from snugnet.plan.arena import packing
+from snugnet.plan.arena.layout import ArenaLayout, Need
+from snugnet.plan.arena.ordering import frugal_order, reorder
 from snugnet.plan.program import Program
 from snugnet.plan.schedule import Schedule
+from snugnet.plan.steps import Step
 
 _MOST_COPIES_TRIED = 8
 _WORTH_SHORT_STRIPS = 0.9
@@ -25,10 +26,10 @@ class CompactPlan:
     """
 
     def __init__(self, graph: Graph, isa: Isa, copied: Set[Op] = frozenset()) -> None:
-        self.program = program = Program(graph, isa, copied=copied)
+        self.program = program = Program.of(graph, isa, copied=copied)
         self.schedule = schedule = Schedule(program, [value.sizes for value in graph.inputs])
         self.copied = copied
-        self.alignment = alignment = max(8, 4 * isa.lanes)
+        alignment = max(8, 4 * isa.lanes)
         numbers = {root: number for number, root in enumerate(program.lifetimes)}
         needs = [Need(round_up(schedule.nbytes(root), alignment), *span) for root, span in program.lifetimes.items()]
         leads = {}
@@ -36,13 +37,13 @@ class CompactPlan:
             needs.append(Need(round_up(max((step.scratch for step in steps), default=0), alignment), layer, layer))
             output = steps[0].pointers["output"].buffer if len(steps) == 1 else None
             if isinstance(output, Value) and output in numbers and program.lifetimes[output][0] == layer:
-                for root, lead in overlap.leads(steps[0]).items():
+                for root, lead in _leads(steps[0]).items():
                     if root in numbers and program.lifetimes[root][1] == layer:
                         leads[numbers[output], numbers[root]] = round_up(lead, alignment)
         offsets, self.arena_bytes = packing.pack(needs, leads)
-        self.offsets = dict(zip(numbers, offsets, strict=False))
-        self.scratch_offsets = offsets[len(numbers) :]
-        """Of each layer."""
+        schedule.check_memory(self.arena_bytes)
+        tensors, scratch = dict(zip(numbers, offsets, strict=False)), offsets[len(numbers) :]
+        self.layout = ArenaLayout(tensors, scratch, 0, self.arena_bytes, alignment)
         self._crowding = packing.crowding(needs, leads)
 
     def costly_concats(self) -> list[Op]:
@@ -56,8 +57,19 @@ class CompactPlan:
         ]
 
 
+def _leads(step: Step) -> dict[Value, int]:
+    """For each tensor that the step's output may overlap, the least bytes from the output's root up to its own."""
+    by_name, target = step.kernel.leads(step.numbers, step.items), step.pointers["output"]
+    barred = {place.buffer for name, place in step.pointers.items() if name not in by_name}
+    found: dict[Value, int] = {}
+    for name, (root, offset) in step.pointers.items():
+        if isinstance(root, Value) and root not in barred:
+            found[root] = max(found.get(root, 0), by_name[name] + target.offset - offset)
+    return found
+
+
 def smallest_plan(graph: Graph, isa: Isa) -> CompactPlan:
-    """Takes a graph from `prepare`, and may reorder it."""
+    """Takes a graph in `kernel_form`, and may reorder it."""
     best = _best_order(graph, isa)
     if isa.scarce_memory:
         # Beside small tensors, scratch and leads matter. Short strips cut both, but read the weights more often.

@@ -1,0 +1,1 @@
+"""An image as an object file and a C header."""

@@ -1,0 +1,113 @@
+"""An image as one module of LLVM assembly: its kernels, its constants, and the two functions that C calls.
+
+`run` is a straight line of calls and the tables hold no addresses, so nothing is writable or needs relocating.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from snugnet.codegen.compiler import module_text
+from snugnet.codegen.isa import Isa
+from snugnet.codegen.kernel import Frame, Routine
+from snugnet.codegen.language import I32, POINTER, Expr, Function
+from snugnet.plan.image import Call, Image, Region
+
+_MARKER = hashlib.sha256(b"where snugnet's constants go").digest()
+
+
+class _SharedFrame(Frame):
+    """A kernel for some known calls. The arguments on which they agree are compiled in, and the others are passed."""
+
+    def __init__(self, name: str, isa: Isa, routine: Routine, calls: Sequence[Call]) -> None:
+        self._example = calls[0].arguments
+        super().__init__(name, isa, routine.pointers, routine.numbers)
+        columns = zip(*(call.arguments for call in calls), strict=True)
+        self.passed = [position for position, column in enumerate(columns) if len(set(column)) > 1]
+        routine.kernel.emit(self)
+
+    def _argument(self, position: int) -> Expr:
+        if position in self.passed:
+            return super()._argument(self.passed.index(position))
+        return self.index(self._example[position])
+
+
+class Module:
+    """The image must have no fallbacks and no tables.
+
+    As text the weights would take LLVM many times their size. So it compiles a blank, which `fill` then writes over.
+    """
+
+    def __init__(self, image: Image, isa: Isa, name: str) -> None:
+        self._image, self._isa, self._name = image, isa, name
+        self._arguments = bytearray()
+        sharers = defaultdict(list)
+        for routine, call in zip(image.routines, image.calls, strict=True):
+            sharers[routine].append(call)
+        kernels = {
+            routine: _SharedFrame(f"{name}.{routine.kernel.name}{number}", isa, routine, calls)
+            for number, (routine, calls) in enumerate(sharers.items())
+        }
+        code = module_text([self._init(), self._run(kernels)], private=list(kernels.values()))
+        self._code = f"{code}\n@{name}.arguments = internal constant {_array(self._arguments)}, align {isa.word.size}"
+
+    @property
+    def _is_blank(self) -> bool:
+        return self._image.constants.size > len(_MARKER)
+
+    def text(self, *, blank: bool) -> str:
+        constants = self._image.constants
+        if blank and self._is_blank:
+            rest = f"[{constants.size - len(_MARKER)} x i8]"
+            value = f"<{{[{len(_MARKER)} x i8], {rest}}}> <{{{_array(_MARKER)}, {rest} zeroinitializer}}>"
+        else:
+            value = _array(constants.tobytes())
+        declaration = f"@{self._name}.constants = internal externally_initialized constant"
+        return f"{self._code}\n{declaration} {value}, align {self._image.alignment}"
+
+    def fill(self, object_code: bytes) -> bytes:
+        """The object of the blank text, with the constants in their place."""
+        start, constants = object_code.find(_MARKER), self._image.constants
+        # LLVM drops constants that no kernel reads.
+        if not self._is_blank or start < 0:
+            return object_code
+        view = memoryview(object_code)
+        return b"".join([view[:start], constants.data, view[start + constants.size :]])
+
+    def _clear_fault(self, arena: Expr) -> None:
+        if self._image.fault_offset is not None:
+            (arena + self._image.fault_offset).store(arena.function.constant(I32, 0))
+
+    def _init(self) -> Function:
+        f = Function(f"{self._name}_init", self._isa.word, [POINTER])
+        self._clear_fault(f.parameters[0])
+        return f
+
+    def _run(self, kernels: dict[Routine, _SharedFrame]) -> Function:
+        image, word = self._image, self._isa.word
+        f = Function(f"{self._name}_run", word, [POINTER] * 3)
+        arena, sources, targets = f.parameters
+        arrays = [sources + n * word.size for n in range(len(image.inputs))]
+        arrays += [targets + n * word.size for n in range(len(image.outputs))]
+        starts: dict[int, Expr] = {Region.ARENA: arena, Region.CONSTANTS: Expr(f, POINTER, f"@{self._name}.constants")}
+        starts |= {number: array.load(POINTER, aligned=True) for number, array in enumerate(arrays, Region.ARRAYS)}
+        regions = f.stack(word.times(Region.ARRAYS + len(arrays)))
+        for number, start in starts.items():
+            (regions + int(number) * word.size).store(start)
+        self._clear_fault(arena)
+        for routine, call in zip(image.routines, image.calls, strict=True):
+            kernel, arguments = kernels[routine], Expr(f, POINTER, f"@{self._name}.arguments") + len(self._arguments)
+            self._arguments += (
+                np.array([call.arguments[n] for n in kernel.passed], np.int64).astype(f"<i{word.size}").data
+            )
+            f.run(kernel.name, arguments, regions, f.index(0), f.index(call.items), arena + call.scratch)
+        return f
+
+
+def _array(data: bytes | bytearray) -> str:
+    escaped = "\\" + data.hex("\\") if data else ""
+    return f'[{len(data)} x i8] c"{escaped}"'

@@ -1,0 +1,1 @@
+"""Where a schedule's tensors and scratch lie in one block of memory."""

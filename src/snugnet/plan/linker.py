@@ -1,0 +1,116 @@
+"""From a schedule and the layout of its arena to an image: every place becomes a region and an offset."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from snugnet.codegen.language import Type
+from snugnet.ir import Array, Op, Value
+from snugnet.plan import blocks
+from snugnet.plan.arena.layout import ArenaLayout
+from snugnet.plan.image import Call, Fallback, Image, Region, Slot, Span, TensorInfo
+from snugnet.plan.schedule import Schedule
+from snugnet.plan.steps import FAULT, Blob, Buffer
+
+_SAMPLED_BYTES = 64
+
+
+class Constants(NamedTuple):
+    """Blobs in one block."""
+
+    block: Array
+    offsets: dict[Blob, int]
+
+    @classmethod
+    def of(cls, blobs: Iterable[Blob], alignment: int = blocks.ALIGNMENT) -> Constants:
+        """Equal blobs share their bytes. Each blob then refers to its copy, so that it is not held twice."""
+        offsets: dict[Blob, int] = {}
+        alike: dict[tuple[int, bytes], list[Blob]] = {}
+        size = 0
+        for blob in dict.fromkeys(blobs):
+            data = blob.data
+            rivals = alike.setdefault((data.size, data[:: 1 + data.size // _SAMPLED_BYTES].tobytes()), [])
+            if twin := next((rival for rival in rivals if np.array_equal(rival.data, data)), None):
+                offsets[blob] = offsets[twin]
+                continue
+            rivals.append(blob)
+            offsets[blob] = size + -size % alignment
+            size = offsets[blob] + data.size
+        block = blocks.allocate(size)
+        for blob, offset in offsets.items():
+            blob.move(block, offset)
+        return cls(block, offsets)
+
+
+def link(schedule: Schedule, layout: ArenaLayout, constants: Constants) -> Image:
+    """The blobs that `constants` lacks become the image's tables."""
+    program = schedule.program
+    graph = program.graph
+    tables = Constants.of(blob for blob in schedule.blobs() if blob not in constants.offsets)
+    homes: dict[Buffer, tuple[int, int]] = {FAULT: (Region.ARENA.value, layout.size)}
+    for region, offsets in (
+        (Region.ARENA.value, layout.offsets),
+        (Region.CONSTANTS.value, constants.offsets),
+        (Region.TABLES.value, tables.offsets),
+    ):
+        homes.update({buffer: (region, offset) for buffer, offset in offsets.items()})
+    homes.update({root: (n, 0) for n, root in enumerate((*graph.inputs, *program.storage.output_roots), Region.ARRAYS)})
+
+    routines, calls, spans, can_fail = [], list[Call](), [], False
+    for layer, steps, scratch in zip(program.layers, schedule.steps, layout.scratch_offsets, strict=True):
+        first = len(calls)
+        for step in steps:
+            if "fault" in step.pointers:
+                step, can_fail = step._replace(numbers={**step.numbers, "fault_code": len(calls) + 1}), True
+            arguments: list[int] = []
+            for buffer, offset in step.pointers.values():
+                region, start = homes[buffer]
+                arguments += region, start + offset
+            arguments += step.numbers.values()
+            routines.append(step.routine)
+            calls.append(Call(arguments, step.items, max(1, min(step.threads, step.items)), scratch))
+        fallback = _fallback(layer.ops[0], schedule, homes) if layer.sizer is None else None
+        spans.append(Span(layer.label, layer.tensors, first, len(calls), fallback))
+
+    inputs, outputs = (
+        tuple(TensorInfo.of(v, schedule.shapes[v]) for v in end) for end in (graph.inputs, graph.outputs)
+    )
+    return Image(
+        inputs,
+        outputs,
+        tuple(routines),
+        tuple(calls),
+        tuple(spans),
+        constants.block,
+        tables.block,
+        arena_bytes=layout.size + layout.alignment * can_fail,
+        alignment=layout.alignment,
+        scratch_stride=layout.scratch_stride,
+        fault_offset=layout.size if can_fail else None,
+    )
+
+
+def _fallback(op: Op, schedule: Schedule, homes: dict[Buffer, tuple[int, int]]) -> Fallback:
+    storage = schedule.program.storage
+
+    def slot(value: Value) -> Slot:
+        """Only kernels space a tensor out by a pitch."""
+        root, offset, _ = storage.home(value)
+        region, start = homes[root]
+        flipped = storage.stored(value) != Type.of(value.dtype)
+        return Slot(region, start + offset * value.dtype.itemsize, schedule.shapes[value], flipped)
+
+    def detached(value: Value) -> Value:
+        root, offset, _ = storage.home(value)
+        if root is value or root.data is None:
+            return value.detached()
+        cells = root.data.reshape(-1)[offset:][: schedule.nbytes(value) // value.dtype.itemsize]
+        return Value(value.name, value.type, cells.reshape(schedule.shapes[value]))
+
+    inputs = list(map(detached, op.inputs))
+    slots = tuple(slot(value) if twin.data is None else None for value, twin in zip(op.inputs, inputs, strict=True))
+    alone = op.clone(inputs, outputs=[value.detached() for value in op.outputs])
+    return Fallback(alone, slots, tuple(map(slot, op.outputs)))

@@ -1,0 +1,66 @@
+"""The registry that lowers operators to kernels. The modules of `layers` fill it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from snugnet.ir import Op
+from snugnet.passes.engine import Declined
+from snugnet.plan.context import Context
+from snugnet.plan.fusion import Chain
+from snugnet.plan.steps import Layer, Sizer
+
+Lowered = Sizer | Declined
+Lowering = TypeVar("Lowering", bound=Callable[[Any, Context], Lowered])
+Fusion = Callable[[Sequence[Chain], Context], tuple[int, Sizer] | None]
+
+_LOWERINGS: dict[type[Op], list[Callable[[Any, Context], Lowered]]] = {}
+_FUSIONS: list[Fusion] = []
+_LONGEST_FUSION = 8
+
+
+def lowers(*kinds: type[Op]) -> Callable[[Lowering], Lowering]:
+    """Register a function for operators of these classes. One that declines has made no constant.
+
+    Those for an operator's own class are tried before those for its bases.
+    """
+
+    def register(function: Lowering) -> Lowering:
+        for kind in kinds:
+            _LOWERINGS.setdefault(kind, []).append(function)
+        return function
+
+    return register
+
+
+def fuses(function: Fusion) -> Fusion:
+    """Register a function that is shown the next chains, and may give a layer for the first so many of them."""
+    _FUSIONS.append(function)
+    return function
+
+
+def lowerings_of(kind: type[Op]) -> list[Callable[[Any, Context], Lowered]]:
+    return [function for base in kind.__mro__ for function in _LOWERINGS.get(base, ())]
+
+
+def lower(chains: Sequence[Chain], context: Context) -> list[Layer]:
+    layers, done = [], 0
+    while done < len(chains):
+        coming = chains[done : done + _LONGEST_FUSION]
+        fused = next(filter(None, (fusion(coming, context) for fusion in _FUSIONS)), None)
+        count, lowered = fused or (1, _lower_one(coming[0].head, context))
+        operators = [op for chain in coming[:count] for op in chain.ops]
+        layers.append(Layer.of(operators, lowered))
+        done += count
+    return layers
+
+
+def _lower_one(op: Op, context: Context) -> Lowered:
+    refusal = None
+    for function in lowerings_of(type(op)):
+        lowered = function(op, context)
+        if not isinstance(lowered, Declined):
+            return lowered
+        refusal = refusal or lowered
+    return refusal or Declined("it has no kernel")
