@@ -8,10 +8,10 @@ from support.shared import model_path
 
 import snugnet
 from snugnet.ir import ops
+from snugnet.ir.orders import inverse, through_reshape
 from snugnet.ir.text import outline, parse
 from snugnet.passes.engine import apply_rules, rewrite
 from snugnet.passes.layout import LAYOUT_RULES, to_channels_first, to_channels_last
-from snugnet.passes.layout.orders import inverse, through_reshape
 from snugnet.passes.shuffles import SHUFFLE_RULES
 from snugnet.reference import evaluate
 

@@ -11,7 +11,6 @@ from snugnet.ir import Graph, Quant, TensorType, Value, ops
 from snugnet.ir.ops import Rounding
 from snugnet.ir.text import parse
 from snugnet.reference import evaluate, evaluate_all, evaluate_op, refusal
-from snugnet.reference.semantics import SEMANTICS
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -30,11 +29,6 @@ def chain(length, cells):
         value = graph.emit(ops.Unary([value], function="neg"))
     graph.outputs = [value]
     return graph
-
-
-def test_every_operator_has_semantics():
-    classes = [each for each in vars(ops).values() if isinstance(each, type) and issubclass(each, ops.Op)]
-    assert {each for each in classes if not each.__subclasses__()} - set(SEMANTICS) == {ops.Composite, ops.Deferred}
 
 
 @pytest.mark.parametrize("rounding", Rounding)

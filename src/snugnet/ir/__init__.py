@@ -5,7 +5,7 @@ from snugnet.ir.graph import Format, Graph, Model
 from snugnet.ir.ops import Op
 from snugnet.ir.types import Array, Dim, DType, Pads, Quant, Shape, TensorType
 from snugnet.ir.validation import validate
-from snugnet.ir.value import Value
+from snugnet.ir.value import Value, has_scale, is_quantized
 
 __all__ = [
     "Array",
@@ -20,6 +20,8 @@ __all__ = [
     "Shape",
     "TensorType",
     "Value",
+    "has_scale",
+    "is_quantized",
     "ops",
     "validate",
 ]

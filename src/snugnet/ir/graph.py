@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from snugnet.ir.inference import output_types
-from snugnet.ir.ops import Op, Opaque
+from snugnet.ir.ops import Op
 from snugnet.ir.types import Array, Quant
 from snugnet.ir.value import Value
 
@@ -69,7 +69,7 @@ class Graph:
         """This graph, and the bodies within it to any depth."""
         found = [self]
         for graph in found:
-            found.extend(body for op in graph if isinstance(op, Opaque) for body in op.bodies)
+            found.extend(body for op in graph for body in op.subgraphs)
         return found
 
     def reserve_names(self, names: Iterable[str]) -> None:
@@ -166,7 +166,7 @@ class Graph:
         index = {value: number for number, value in enumerate(self.values())}
         ops: list[_Wiring] = []
         for op in self:
-            changes = {"bodies": tuple(body.copy() for body in op.bodies)} if isinstance(op, Opaque) else {}
+            changes = {"bodies": tuple(body.copy() for body in op.subgraphs)} if op.subgraphs else {}
             ops.append((op.clone([], **changes), [index[v] for v in op.inputs], [index[v] for v in op.outputs]))
         return {
             "identity": (self.name, self.source),

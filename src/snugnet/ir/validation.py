@@ -9,7 +9,6 @@ from snugnet.errors import ModelError
 from snugnet.ir import limits
 from snugnet.ir.graph import Graph
 from snugnet.ir.inference import refine_outputs
-from snugnet.ir.operands import check_operands
 from snugnet.ir.ops import Convolution, Op
 from snugnet.ir.ops.base import known_product
 from snugnet.ir.types import shape_text, value_range
@@ -48,7 +47,7 @@ def validate(graph: Graph) -> None:
             if value.data is not None:
                 op.fail(f"it writes to the constant {value.name!r}")
             define(value)
-        check_operands(op)
+        op.check_operands()
     for value in graph.outputs:
         require(value, "the model's output")
 

@@ -83,3 +83,13 @@ class Value:
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.type}>"
+
+
+def has_scale(value: Value) -> bool:
+    """Whether it is an integer tensor of any width with a quantisation, as a bias is too."""
+    return value.quant is not None and value.dtype.kind in "iu"
+
+
+def is_quantized(value: Value) -> bool:
+    """Whether arithmetic heeds the tensor's scale. TFLite ignores one on a float or a 32-bit integer."""
+    return has_scale(value) and value.dtype.itemsize <= 2

@@ -13,7 +13,6 @@ import numpy as np
 from snugnet.errors import UnsupportedError
 from snugnet.ir import Op, Value
 from snugnet.ir.inference import refine_outputs
-from snugnet.ir.operands import check_operands
 from snugnet.ir.ops import Cast, Deferred, Dequantize, Identity, Opaque, Quantize, Reshape, ShapeOf
 from snugnet.ir.types import element_count
 from snugnet.ir.validation import check_tensor
@@ -108,7 +107,7 @@ def bind_operands(op: Deferred, edit: Editor) -> Outcome:
     except UnsupportedError as error:
         return Declined(str(error))
     applied = edit.replace(op, bound)
-    check_operands(bound)
+    bound.check_operands()
     for value in bound.outputs:
         check_tensor(value)
     return applied

@@ -7,14 +7,13 @@ from dataclasses import replace
 
 from snugnet.errors import InputError, UnsupportedError
 from snugnet.formats import without_calls
-from snugnet.ir import Graph, Model, Op, Shape, ops, validate
+from snugnet.ir import Graph, Model, Shape, is_quantized, ops, validate
 from snugnet.ir.ops import Rounding
 from snugnet.passes.constants import CONSTANT_RULES
 from snugnet.passes.engine import Applied, Editor, Outcome, apply_rules, rule
 from snugnet.passes.pads import PAD_RULES
 from snugnet.plan.tables import tabulate
 from snugnet.reference import refusal
-from snugnet.reference.quantization import is_quantized
 
 
 def rounding_for(model: Model, arithmetic: str | None) -> Rounding:
@@ -55,7 +54,7 @@ def kernel_form(model: Model, arithmetic: str | None, shapes: Sequence[Shape | N
     _make_channels_last(graph)
     apply_rules(graph, [*CONSTANT_RULES, *PAD_RULES, _work_on_last_axes])
     for op in graph:
-        if _takes_rounding(op, rounding) and (arithmetic is not None):
+        if arithmetic is not None and rounding in op.roundings and is_quantized(op.output):
             op.rounding = rounding
     if tables:
         tabulate(graph)
@@ -86,18 +85,6 @@ def _make_channels_last(graph: Graph) -> None:
         from snugnet.passes.layout import to_channels_last
 
         to_channels_last(graph)
-
-
-def _takes_rounding(op: Op, rounding: Rounding) -> bool:
-    """TFLite's other operators take their output's scale for granted, so another format's keep their own rule."""
-    if not op.outputs or not is_quantized(op.output):
-        return False
-    if isinstance(op, ops.Convolution | ops.FullyConnected | ops.MatMul | ops.Softmax):
-        return True
-    if isinstance(op, ops.Binary | ops.Reduce):
-        return op.function in ("add", "sub", "mul", "mean", "sum")
-    resamples = isinstance(op, ops.AveragePool) or (isinstance(op, ops.Resize) and op.mode == "linear")
-    return rounding is Rounding.FLOAT and (resamples or isinstance(op, ops.Unary | ops.Quantize))
 
 
 @rule(ops.Softmax, ops.Reduce)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from snugnet.ir import Graph, Op, Value, ops
+from snugnet.ir import Graph, Op, Value, is_quantized, ops
 from snugnet.plan.kinds import has_kernel, is_depthwise
 from snugnet.plan.tables import Table
-from snugnet.reference.quantization import is_quantized
 
 
 class Chain(NamedTuple):

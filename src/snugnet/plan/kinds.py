@@ -7,8 +7,7 @@ from typing import TypeGuard
 
 import numpy as np
 
-from snugnet.ir import Op, ops
-from snugnet.reference.quantization import is_quantized
+from snugnet.ir import Op, is_quantized, ops
 
 Weighted = ops.Convolution | ops.FullyConnected
 

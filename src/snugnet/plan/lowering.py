@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from snugnet.discovery import import_all
 from snugnet.ir import Op
 from snugnet.passes.engine import Declined
 from snugnet.plan.context import Context
@@ -41,10 +42,12 @@ def fuses(function: Fusion) -> Fusion:
 
 
 def lowerings_of(kind: type[Op]) -> list[Callable[[Any, Context], Lowered]]:
+    import_all("snugnet.plan.layers")
     return [function for base in kind.__mro__ for function in _LOWERINGS.get(base, ())]
 
 
 def lower(chains: Sequence[Chain], context: Context) -> list[Layer]:
+    import_all("snugnet.plan.layers")
     layers, done = [], 0
     while done < len(chains):
         coming = chains[done : done + _LONGEST_FUSION]

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from snugnet.ir import Array, Graph, Op, Value, ops
+from snugnet.ir import Array, Graph, Op, Value, is_quantized, ops
 from snugnet.passes.engine import apply_rules
 from snugnet.reference import evaluate_op
 from snugnet.reference.movement import concat_part
-from snugnet.reference.quantization import activated, carried, is_quantized, rescales
+from snugnet.reference.quantization import activated, carried, rescales
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -23,6 +23,9 @@ class Table(ops.Elementwise):
     @property
     def kind(self) -> str:
         return self.origin
+
+    def _check_operands(self) -> None:
+        """The operators that it replaces were checked."""
 
 
 def every_value(dtype: np.dtype[np.generic]) -> Array:
@@ -77,13 +80,10 @@ def _as_function(op: Op, functions: dict[Value, tuple[Value, Array]]) -> tuple[V
 
 def _requantize_first(graph: Graph, op: Op) -> None:
     """Give a copying operator inputs in its output's quantisation."""
-    picks = isinstance(op, ops.MaxPool) and not op.count_pads
-    picks |= isinstance(op, ops.Resize) and op.mode == "nearest"
-    picks |= isinstance(op, ops.Reduce) and op.function in ("max", "min")
-    if not (picks or isinstance(op, ops.Concat) or (op.moves_data and not isinstance(op, ops.Identity))):
+    if not op.picks_cells or isinstance(op, ops.Identity) or (isinstance(op, ops.MaxPool) and op.count_pads):
         return
     inputs = list(op.inputs)
-    for position, value in enumerate(inputs if isinstance(op, ops.Concat | ops.Stack) else inputs[:1]):
+    for position, value in enumerate(inputs if op.joins_inputs else inputs[:1]):
         clamps = isinstance(op, ops.Concat) and op.activation is not ops.Activation.NONE
         if not is_quantized(value) or not (
             clamps or (value.quant != op.output.quant and (isinstance(op, ops.Concat) or rescales(op, value)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from snugnet.ir import Array
+from snugnet.ir import Array, is_quantized
 from snugnet.ir.ops import Binary, Rounding, Select
 from snugnet.reference import parameters
 from snugnet.reference.approximations import reciprocal
@@ -25,11 +25,12 @@ from snugnet.reference.quantization import (
     dequantize,
     from_reals,
     from_steps,
-    is_quantized,
     uses_fixed_point,
 )
+from snugnet.reference.semantics import computes
 
 
+@computes(Binary)
 def binary(op: Binary, first: Array, second: Array) -> Array:
     function, (left, right) = BINARY_FUNCTIONS[op.function], op.inputs
     if not (is_quantized(left) or is_quantized(right) or first.dtype.kind == "f"):
@@ -81,5 +82,6 @@ def _quotient(op: Binary, first: Array, second: Array) -> Array:
     return np.where(second == 0, np.sign(first) << 16, steps)
 
 
+@computes(Select)
 def select(op: Select, condition: Array, chosen: Array, other: Array) -> Array:
     return np.where(condition, carried(op, op.inputs[1], chosen), carried(op, op.inputs[2], other))

@@ -7,11 +7,13 @@ import numpy as np
 from snugnet.ir import Array
 from snugnet.ir.ops import DetectionPostProcess
 from snugnet.reference.quantization import dequantize
+from snugnet.reference.semantics import computes
 
 _Detection = tuple[int, int]
 """A box and a class."""
 
 
+@computes(DetectionPostProcess)
 def detect(op: DetectionPostProcess, *arrays: Array) -> list[Array]:
     """Slots beyond the count hold zeros. Equal scores keep the order of their boxes and classes."""
     encodings, scores, anchors = map(dequantize, op.inputs, arrays)

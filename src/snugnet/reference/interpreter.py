@@ -8,10 +8,10 @@ import numpy as np
 
 from snugnet.errors import InputError, UnsupportedError
 from snugnet.ir import Array, Graph, Op, Value, limits, ops
-from snugnet.ir.operands import check_operands
 from snugnet.ir.types import element_count, shape_text
 from snugnet.reference.quantization import carried
 from snugnet.reference.refusals import branches, refusal
+from snugnet.reference.semantics import semantics_of
 
 
 def evaluate(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
@@ -64,9 +64,6 @@ def _run(graph: Graph, known: dict[Value, Array], keep_all: bool) -> dict[Value,
 
 
 def _evaluate_accepted(op: Op, arrays: list[Array]) -> list[Array]:
-    # Imported late, so that a session that needs only the kernels' parameters does not load the array code.
-    from snugnet.reference.semantics import SEMANTICS
-
     if isinstance(op, ops.Deferred):
         return _evaluate_deferred(op, arrays)
     if isinstance(op, ops.Composite):
@@ -76,11 +73,13 @@ def _evaluate_accepted(op: Op, arrays: list[Array]) -> list[Array]:
         return _evaluate_branch(op, arrays)
     if isinstance(op, ops.Convolution) and op.weights.shape != arrays[1].shape:
         op = op.clone(list(map(_with_shape_of, op.inputs, arrays)), outputs=op.outputs)
+    if (compute := semantics_of(type(op))) is None:
+        raise UnsupportedError(f"{op.label} cannot run: only a kernel computes it")
     _check_sizes(op, arrays)
     with np.errstate(all="ignore"):
         if op.moves_data and not isinstance(op, ops.Identity | ops.Stack):
             arrays = [carried(op, op.input, arrays[0]), *arrays[1:]]
-        result = SEMANTICS[type(op)](op, *arrays)
+        result = compute(op, *arrays)
         results = result if isinstance(result, list) else [result]
         return [np.asarray(array, value.dtype, order="C") for value, array in zip(op.outputs, results, strict=True)]
 
@@ -111,7 +110,7 @@ def _evaluate_deferred(op: ops.Deferred, arrays: list[Array]) -> list[Array]:
     bound = op.bind(inputs)
     bound = bound.clone(bound.inputs, outputs=op.outputs, name=op.name, rounding=op.rounding)
     bound.infer([value.sizes for value in bound.inputs])
-    check_operands(bound)
+    bound.check_operands()
     known = dict(zip(inputs, arrays, strict=True))
     return evaluate_op(bound, [_array_of(value, known) for value in bound.inputs])
 

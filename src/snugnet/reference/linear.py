@@ -7,24 +7,19 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from snugnet.ir import Array, DType
+from snugnet.ir import Array, DType, is_quantized
 from snugnet.ir.ops import Conv, ConvTranspose, FullyConnected, MatMul
 from snugnet.reference import parameters
 from snugnet.reference.fixed_point import scale_double, scale_wide, wrap32
 from snugnet.reference.layout import from_channels_last, output_sizes, to_channels_last
 from snugnet.reference.parameters import Linear
-from snugnet.reference.quantization import (
-    activated,
-    centered,
-    from_steps,
-    is_quantized,
-    uses_fixed_point,
-    working_float,
-)
+from snugnet.reference.quantization import activated, centered, from_steps, uses_fixed_point, working_float
+from snugnet.reference.semantics import computes
 
 _BLOCK_CELLS = 1 << 19
 
 
+@computes(Conv)
 def conv(op: Conv, x: Array, weights: Array, bias: Array | None = None) -> Array:
     """Each window is gathered from the input's pixels, behind which one pixel of zeros stands for all padding."""
     count, *_, depth = op.filter_shape
@@ -68,6 +63,7 @@ def _window_indices(op: Conv, x: Array, cells_per_window: int) -> Iterator[tuple
         yield slice(start, start + step), indices
 
 
+@computes(ConvTranspose)
 def conv_transpose(op: ConvTranspose, x: Array, weights: Array, bias: Array | None = None) -> Array:
     count, *_, depth = op.filter_shape
     image, weights = _operands(op, x, weights, math.prod(op.kernel) * depth)
@@ -91,6 +87,7 @@ def _overlap(size: int, output_size: int, stride: int, offset: int) -> tuple[sli
     return slice(first, stop), slice(first * stride + offset, stop * stride + offset, stride)
 
 
+@computes(FullyConnected)
 def fully_connected(op: FullyConnected, x: Array, weights: Array, bias: Array | None = None) -> Array:
     depth, units = weights.shape if op.transposed else weights.shape[::-1]
     rows, matrix = _operands(op, x, weights, depth)
@@ -98,6 +95,7 @@ def fully_connected(op: FullyConnected, x: Array, weights: Array, bias: Array | 
     return result.reshape(*x.shape[:-1], units) if op.keep_dims else result
 
 
+@computes(MatMul)
 def matmul(op: MatMul, left: Array, right: Array) -> Array:
     depth = left.shape[-2:][0 if op.transpose_left else -1]
     left, right = _operands(op, left, right, depth)

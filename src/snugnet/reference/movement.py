@@ -7,16 +7,42 @@ import math
 import numpy as np
 
 from snugnet.errors import InputError
-from snugnet.ir import Array, Value, ops
+from snugnet.ir import Array, Value, is_quantized, ops
+from snugnet.ir.ops import (
+    BatchToSpace,
+    Concat,
+    DepthToSpace,
+    Expand,
+    Fill,
+    Flatten,
+    Gather,
+    GatherNd,
+    Identity,
+    Pad,
+    Reshape,
+    ShapeOf,
+    Slice,
+    SpaceToBatch,
+    SpaceToDepth,
+    Split,
+    Squeeze,
+    Stack,
+    Tile,
+    Transpose,
+    Unsqueeze,
+)
 from snugnet.reference.fixed_point import round_away
 from snugnet.reference.layout import from_channels_last, output_shape, to_channels_last
-from snugnet.reference.quantization import activated, carried, from_steps, is_quantized
+from snugnet.reference.quantization import activated, carried, from_steps
+from snugnet.reference.semantics import computes
 
 
+@computes(Flatten, Identity, Reshape, Squeeze, Unsqueeze)
 def view(op: ops.View | ops.Identity, x: Array) -> Array:
     return x.reshape(output_shape(op, x))
 
 
+@computes(Pad)
 def pad(op: ops.Pad, x: Array) -> Array:
     shape = output_shape(op, x)
     x = x[tuple(slice(max(-a, 0), max(size + min(b, 0), 0)) for size, (a, b) in zip(x.shape, op.widths, strict=True))]
@@ -29,10 +55,12 @@ def pad(op: ops.Pad, x: Array) -> Array:
     return result
 
 
+@computes(Transpose)
 def transpose(op: ops.Transpose, x: Array) -> Array:
     return x.transpose(op.order)
 
 
+@computes(Concat)
 def concat(op: ops.Concat, *parts: Array) -> Array:
     return activated(
         op, np.concatenate([concat_part(op, *pair) for pair in zip(op.inputs, parts, strict=True)], op.axis)
@@ -48,15 +76,18 @@ def concat_part(op: ops.Concat, value: Value, stored: Array) -> Array:
     return from_steps(op, round_away(stored.astype(np.float32) * ratio - value.real_zero * ratio))
 
 
+@computes(Stack)
 def stack(op: ops.Stack, *parts: Array) -> Array:
     return np.stack([carried(op, *pair) for pair in zip(op.inputs, parts, strict=True)], op.axis)
 
 
+@computes(Split)
 def split(op: ops.Split, x: Array) -> list[Array]:
     parts = np.split(x, np.cumsum(op.lengths(x.shape[op.axis]))[:-1], op.axis)
     return [part.squeeze(op.axis) if op.squeeze else part for part in parts]
 
 
+@computes(Slice)
 def strided_slice(op: ops.Slice, x: Array) -> Array:
     return x[tuple(slice(*bounds) for bounds in op.ranges)].reshape(output_shape(op, x))
 
@@ -68,6 +99,7 @@ def _checked(op: ops.Op, indices: Array, size: int) -> Array:
     return indices.astype(np.intp)
 
 
+@computes(Gather)
 def gather(op: ops.Gather, x: Array, indices: Array) -> Array:
     indices = _checked(op, indices, x.shape[op.axis])
     result = np.empty((*x.shape[: op.axis], *indices.shape[op.batch_dims :], *x.shape[op.axis + 1 :]), x.dtype)
@@ -76,30 +108,36 @@ def gather(op: ops.Gather, x: Array, indices: Array) -> Array:
     return result
 
 
+@computes(GatherNd)
 def gather_nd(op: ops.GatherNd, x: Array, indices: Array) -> Array:
     depth = indices.shape[-1]
     picked = x[tuple(_checked(op, indices[..., axis], x.shape[axis]) for axis in range(depth))]
     return np.broadcast_to(picked, (*indices.shape[:-1], *x.shape[depth:]))
 
 
+@computes(Tile)
 def tile(op: ops.Tile, x: Array) -> Array:
     return np.tile(x, op.repeats)
 
 
+@computes(Expand)
 def expand(op: ops.Expand, x: Array) -> Array:
     return np.broadcast_to(x, output_shape(op, x))
 
 
+@computes(ShapeOf)
 def shape_of(op: ops.ShapeOf, x: Array) -> Array:
     return np.array(x.shape[op.start : op.stop], np.int64)
 
 
+@computes(Fill)
 def fill(op: ops.Fill) -> Array:
     if not op.step:
         return np.full(op.shape, np.asarray(op.value).astype(op.output.dtype))
     return np.reshape(op.value + np.arange(math.prod(op.shape)) * op.step, op.shape)
 
 
+@computes(DepthToSpace)
 def depth_to_space(op: ops.DepthToSpace, x: Array) -> Array:
     image, block = to_channels_last(op, x), op.block
     batch, height, width, channels = image.shape
@@ -111,6 +149,7 @@ def depth_to_space(op: ops.DepthToSpace, x: Array) -> Array:
     return from_channels_last(op, cells.reshape(batch, height * block, width * block, depth))
 
 
+@computes(SpaceToDepth)
 def space_to_depth(op: ops.SpaceToDepth, x: Array) -> Array:
     image, block = to_channels_last(op, x), op.block
     batch, height, width, depth = image.shape
@@ -118,6 +157,7 @@ def space_to_depth(op: ops.SpaceToDepth, x: Array) -> Array:
     return from_channels_last(op, cells.reshape(batch, height // block, width // block, depth * block**2))
 
 
+@computes(SpaceToBatch)
 def space_to_batch(op: ops.SpaceToBatch, x: Array) -> Array:
     rank = len(op.blocks)
     padded = np.pad(x, [(0, 0), *op.padding, *[(0, 0)] * (x.ndim - rank - 1)], constant_values=op.output.real_zero)
@@ -126,6 +166,7 @@ def space_to_batch(op: ops.SpaceToBatch, x: Array) -> Array:
     return np.moveaxis(cells, range(2, 2 * rank + 1, 2), range(rank)).reshape(output_shape(op, x))
 
 
+@computes(BatchToSpace)
 def batch_to_space(op: ops.BatchToSpace, x: Array) -> Array:
     rank, batch = len(op.blocks), len(x) // math.prod(op.blocks)
     cells = np.moveaxis(x.reshape(*op.blocks, batch, *x.shape[1:]), range(rank), range(2, 2 * rank + 1, 2))

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugnet.ir import Array
+from snugnet.ir import Array, is_quantized
 from snugnet.ir.ops import AveragePool, MaxPool, Pool
 from snugnet.ir.types import value_range
 from snugnet.reference.layout import from_channels_last, output_sizes, to_channels_last
 from snugnet.reference.parameters import mean_factor
-from snugnet.reference.quantization import activated, carried, from_steps, is_quantized, rescales, uses_fixed_point
+from snugnet.reference.quantization import activated, carried, from_steps, rescales, uses_fixed_point
+from snugnet.reference.semantics import computes
 
 
 class _Reach(NamedTuple):
@@ -23,6 +24,7 @@ class _Reach(NamedTuple):
     padding: Array
 
 
+@computes(MaxPool)
 def max_pool(op: MaxPool, x: Array) -> Array:
     reaches = _reaches(op, x)
     least = x.dtype.type(value_range(x.dtype)[0])
@@ -33,6 +35,7 @@ def max_pool(op: MaxPool, x: Array) -> Array:
     return activated(op, from_channels_last(op, carried(op, op.input, result)))
 
 
+@computes(AveragePool)
 def average_pool(op: AveragePool, x: Array) -> Array:
     reaches = _reaches(op, x)
     total = np.float64(0) if x.dtype.kind == "f" else np.int64(0)

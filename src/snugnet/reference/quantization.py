@@ -6,17 +6,12 @@ import math
 
 import numpy as np
 
-from snugnet.ir import Array, DType, Op, Value, ops
+from snugnet.ir import Array, DType, Op, Value, is_quantized
 from snugnet.ir.ops import Activation, Rounding
 from snugnet.ir.types import value_range
 from snugnet.reference.fixed_point import round_away
 
 Bounds = tuple[float, float]
-
-
-def is_quantized(value: Value) -> bool:
-    """Whether arithmetic heeds the tensor's scale. TFLite ignores one on a float or a 32-bit integer."""
-    return value.quant is not None and value.dtype.kind in "iu" and value.dtype.itemsize <= 2
 
 
 def uses_fixed_point(op: Op) -> bool:
@@ -30,8 +25,7 @@ def uses_fixed_point(op: Op) -> bool:
     if op.rounding is Rounding.INTEGER:
         return True
     wide = [value for value in ends if value.dtype == np.int16]
-    approximates = isinstance(op, ops.Unary | ops.Softmax | ops.Resize) or op.kind == "squared_difference"
-    return bool(wide) and not any(value.real_zero for value in wide) and not approximates
+    return bool(wide) and not any(value.real_zero for value in wide) and not op.approximates
 
 
 def has_quantization(value: Value, scale: float, zero_point: float) -> bool:

@@ -6,24 +6,18 @@ import math
 
 import numpy as np
 
-from snugnet.ir import Array
+from snugnet.ir import Array, is_quantized
 from snugnet.ir.ops import ArgReduce, Reduce
 from snugnet.ir.types import value_range
 from snugnet.reference import parameters
 from snugnet.reference.fixed_point import quantize_multiplier, scale_double, scale_wide, wrap32
 from snugnet.reference.functions import truncating_divide
 from snugnet.reference.layout import output_shape
-from snugnet.reference.quantization import (
-    carried,
-    centered,
-    dequantize,
-    from_reals,
-    from_steps,
-    is_quantized,
-    uses_fixed_point,
-)
+from snugnet.reference.quantization import carried, centered, dequantize, from_reals, from_steps, uses_fixed_point
+from snugnet.reference.semantics import computes
 
 
+@computes(Reduce)
 def reduce(op: Reduce, x: Array) -> Array:
     return np.reshape(_reduce(op, x, math.prod(x.shape[axis] for axis in op.axes)), output_shape(op, x))
 
@@ -63,6 +57,7 @@ def _product_steps(op: Reduce, x: Array, count: int) -> Array:
     return scale_wide(product, multiplier)
 
 
+@computes(ArgReduce)
 def arg_reduce(op: ArgReduce, x: Array) -> Array:
     search = np.argmax if op.function == "max" else np.argmin
     found = search(np.flip(x, op.axis) if op.last else x, op.axis, keepdims=op.keep_dims)

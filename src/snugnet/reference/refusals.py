@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import math
 
-from snugnet.ir import Graph, Op, ops
+from snugnet.ir import Graph, Op, is_quantized, ops
 from snugnet.reference.parameters import Linear, weight_scales
-from snugnet.reference.quantization import is_quantized
-
-_NEED_ONE_SCALE = (ops.Windowed, ops.FullyConnected, ops.MatMul, ops.Resize, ops.Reduce, ops.Softmax)
 
 
 def branches(op: Op) -> tuple[Graph, ...]:
@@ -31,7 +28,7 @@ def refusal(op: Op) -> str | None:
         return None
     if is_quantized(op.output) and not _only_picks(op) and not all(0 < s < math.inf for s in op.output.q.scales):
         return f"its output {op.output.name!r} has a scale that is zero or infinite"
-    if isinstance(op, _NEED_ONE_SCALE) and is_quantized(op.output):
+    if op.needs_one_scale and is_quantized(op.output):
         for value in (op.input, op.output):
             if value.quant is not None and not value.quant.per_tensor:
                 return f"tensor {value.name!r} has a scale for each channel"
@@ -39,7 +36,7 @@ def refusal(op: Op) -> str | None:
 
 
 def _only_picks(op: Op) -> bool:
-    return isinstance(op, ops.MaxPool | ops.Concat) and all(value.quant == op.output.quant for value in op.inputs)
+    return op.picks_cells and all(value.quant == op.output.quant for value in op.inputs)
 
 
 def _linear_refusal(op: Linear) -> str | None:

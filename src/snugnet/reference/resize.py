@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugnet.ir import Array
+from snugnet.ir import Array, is_quantized
 from snugnet.ir.ops import Resize, Rounding
 from snugnet.reference.fixed_point import round_away, rounding_shift
 from snugnet.reference.layout import from_channels_last, output_sizes, to_channels_last
 from snugnet.reference.parameters import input_factor
-from snugnet.reference.quantization import carried, from_steps, is_quantized, rescales, uses_fixed_point, working_float
+from snugnet.reference.quantization import carried, from_steps, rescales, uses_fixed_point, working_float
+from snugnet.reference.semantics import computes
 
 WEIGHT_BITS = 10
 
@@ -79,6 +80,7 @@ def _onnx_places(op: Resize, axis: int, size: int, output_size: int) -> Array:
     return np.asarray((cells + offset) / scale - offset)
 
 
+@computes(Resize)
 def resize(op: Resize, x: Array) -> Array:
     image = to_channels_last(op, x)
     axes = list(zip(range(x.ndim - 2), image.shape[1:-1], output_sizes(op, x), strict=True))

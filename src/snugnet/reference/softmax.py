@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from snugnet.ir import Array, Quant
+from snugnet.ir import Array, Quant, is_quantized
 from snugnet.ir.ops import Softmax
 from snugnet.reference import approximations, parameters
 from snugnet.reference.fixed_point import (
@@ -19,14 +19,8 @@ from snugnet.reference.fixed_point import (
     scale_double,
 )
 from snugnet.reference.functions import exp
-from snugnet.reference.quantization import (
-    dequantize,
-    from_reals,
-    from_steps,
-    has_quantization,
-    is_quantized,
-    uses_fixed_point,
-)
+from snugnet.reference.quantization import dequantize, from_reals, from_steps, has_quantization, uses_fixed_point
+from snugnet.reference.semantics import computes
 
 
 def is_fixed_point_softmax(op: Softmax) -> bool:
@@ -41,6 +35,7 @@ def is_fixed_point_softmax(op: Softmax) -> bool:
     return has_quantization(op.output, 2.0**-limits.bits, limits.min)
 
 
+@computes(Softmax)
 def softmax(op: Softmax, x: Array) -> Array:
     if x.size == 0:
         return x

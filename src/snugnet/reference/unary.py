@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from snugnet.ir import Array
+from snugnet.ir import Array, is_quantized
 from snugnet.ir.ops import BatchNorm, Cast, Dequantize, Quantize, Rounding, Unary
 from snugnet.reference import approximations, quantization
 from snugnet.reference.fixed_point import (
@@ -22,10 +22,10 @@ from snugnet.reference.quantization import (
     from_reals,
     from_steps,
     has_quantization,
-    is_quantized,
     stored_bounds,
     uses_fixed_point,
 )
+from snugnet.reference.semantics import computes
 
 _INTERPOLATED = frozenset({"exp", "gelu", "gelu_tanh", "log"})
 
@@ -39,6 +39,7 @@ def lookup_table(op: Unary | Quantize | Dequantize) -> Array:
         return table.astype(op.output.dtype)
 
 
+@computes(Unary)
 def unary(op: Unary, x: Array) -> Array:
     if uses_fixed_point(op) and x.size > 256**x.itemsize:
         return np.asarray(lookup_table(op)[x.astype(np.int32) - np.iinfo(x.dtype).min])
@@ -145,6 +146,7 @@ def _hard_swish(op: Unary, x: Array) -> Array:
     return rounding_shift(product, np.maximum(-to_output.exponent, 0))
 
 
+@computes(Dequantize, Quantize)
 def convert(op: Quantize | Dequantize, x: Array) -> Array:
     """The same real values in the output's type."""
     requantizes = x.dtype.kind != "f" and all(end.quant and end.quant.per_tensor for end in (op.input, op.output))
@@ -153,10 +155,12 @@ def convert(op: Quantize | Dequantize, x: Array) -> Array:
     return quantization.quantize(op.output, quantization.dequantize(op.input, x), op.rounding)
 
 
+@computes(Cast)
 def cast(op: Cast, x: Array) -> Array:
     return x.astype(op.output.dtype)
 
 
+@computes(BatchNorm)
 def batch_norm(op: BatchNorm, *arrays: Array) -> Array:
     x, *statistics = map(quantization.dequantize, op.inputs, arrays)
     scale, offset, mean, variance = (each.reshape(-1, *(1,) * (x.ndim - op.axis - 1)) for each in statistics)

@@ -19,7 +19,6 @@ from snugnet.formats.onnx.records import GraphRecord, NodeRecord, Reading, Tenso
 from snugnet.formats.onnx.tensors import OBJECT, PLAIN_DTYPES, UNKNOWN
 from snugnet.ir import Array, Dim, DType, Graph, Op, Quant, Shape, TensorType, Value, limits, ops
 from snugnet.ir.inference import output_shapes
-from snugnet.ir.operands import check_operands
 from snugnet.ir.validation import check_tensor
 
 _Inputs = Sequence[Value | None]
@@ -158,7 +157,7 @@ class GraphReader:
             op = decoders.decode(decoder, node)
             shapes = output_shapes(op)
             if self._depth and not decoder.quantised:
-                check_operands(_unquantised_copy(op, node, shapes))
+                _unquantised_copy(op, node, shapes).check_operands()
         except NotYet:
             if decoder.quantised or any(name in self._record.read for name in self._optional_outputs(node.proto)):
                 raise

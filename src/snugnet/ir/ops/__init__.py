@@ -1,6 +1,7 @@
 """The operators, each with its typed attributes and its shape rule."""
 
 from snugnet.ir.ops.arithmetic import (
+    AlongAxis,
     ArgReduce,
     BatchNorm,
     Binary,
@@ -17,7 +18,7 @@ from snugnet.ir.ops.arithmetic import (
     Softmax,
     Unary,
 )
-from snugnet.ir.ops.base import Activation, Op, Rounding
+from snugnet.ir.ops.base import Activation, Int8Form, Op, Rounding
 from snugnet.ir.ops.foreign import Composite, Deferred, Opaque
 from snugnet.ir.ops.movement import (
     Concat,
@@ -51,6 +52,7 @@ from snugnet.ir.ops.window import (
 
 __all__ = [
     "Activation",
+    "AlongAxis",
     "ArgReduce",
     "AveragePool",
     "BatchNorm",
@@ -74,6 +76,7 @@ __all__ = [
     "Gather",
     "GatherNd",
     "Identity",
+    "Int8Form",
     "MatMul",
     "MaxPool",
     "Op",

@@ -2,13 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from snugnet.ir.ops.base import Activation, Op, known_product
-from snugnet.ir.types import Shape, element_count
-from snugnet.ir.value import Value
+from snugnet.ir.ops.base import BOTH_ROUNDINGS, Activation, Int8Form, Op, Permuted, Rounding, known_product
+from snugnet.ir.ops.checks import (
+    require_arithmetic,
+    require_counts,
+    require_divisor,
+    require_kind,
+    require_linear,
+    require_one_type,
+    require_real,
+    require_scales,
+)
+from snugnet.ir.ops.movement import Movement
+from snugnet.ir.orders import (
+    Order,
+    source_axes,
+    without,
+)
+from snugnet.ir.types import Quant, Shape, element_count
+from snugnet.ir.value import Value, has_scale
 
 UnaryFunction = Literal[
     "abs", "ceil", "clip", "cos", "elu", "erf", "exp", "floor", "gelu", "gelu_tanh", "hard_sigmoid", "hard_swish",
@@ -21,12 +38,28 @@ BinaryFunction = Literal[
 ]  # fmt: skip
 Reduction = Literal["mean", "sum", "max", "min", "prod"]
 
+PROBABILITY = Quant.of(1 / 256, -128)
+"""The int8 output of TFLite's sigmoid and softmax."""
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+_CLAMPS = ("clip", "relu", "relu6", "relu_0_to_1", "relu_n1_to_1")
+_EXACT_ON_INTEGERS = (*_CLAMPS, "abs", "neg", "sign", "square")
+_PORTABLE_FUNCTIONS = frozenset({
+    *_CLAMPS, "abs", "elu", "exp", "gelu", "gelu_tanh", "hard_sigmoid", "hard_swish", "leaky_relu", "sigmoid", "silu",
+    "tanh", "add", "sub", "mul", "minimum", "maximum", "prelu", "squared_difference",
+})  # fmt: skip
+
 
 class Elementwise(Op):
     """Each output cell depends on the same cell of the inputs, after broadcasting."""
 
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
         return [shapes[0] if len(shapes) == 1 else self.broadcast(shapes)]
+
+    def permuted(self, order: Order) -> Permuted | None:
+        ranks = [value.type.rank for value in self.inputs]
+        return (
+            (self.clone(self.inputs), order) if all(rank is not None and rank <= len(order) for rank in ranks) else None
+        )
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -40,6 +73,32 @@ class Unary(Elementwise):
     @property
     def kind(self) -> str:
         return self.function
+
+    @property
+    def int8_form(self) -> Int8Form:
+        return Int8Form.PORTABLE if self.function in _PORTABLE_FUNCTIONS else Int8Form.OWN
+
+    @property
+    def int8_output(self) -> Quant | None:
+        return {"sigmoid": PROBABILITY, "tanh": Quant.of(1 / 128)}.get(self.function)
+
+    @property
+    def approximates(self) -> bool:
+        return True
+
+    @property
+    def roundings(self) -> tuple[Rounding, ...]:
+        return (Rounding.FLOAT,)
+
+    def _check_operands(self) -> None:
+        require_kind(self, "b" if self.function == "not" else "iuf", self.input)
+        require_arithmetic(self, self.inputs)
+        if self.function not in (*_EXACT_ON_INTEGERS, "not"):
+            require_real(self)
+        if self.function != "clip" and not math.isfinite(self.alpha + self.beta):
+            self.fail("its factor is not a finite number")
+        if math.isnan(self.alpha) or math.isnan(self.beta):
+            self.fail("its bound is not a number")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -55,29 +114,82 @@ class Binary(Elementwise):
     def kind(self) -> str:
         return self.function
 
+    @property
+    def joins_inputs(self) -> bool:
+        return self.function in ("minimum", "maximum")
+
+    @property
+    def shares_quantization(self) -> bool:
+        return self.joins_inputs
+
+    @property
+    def int8_form(self) -> Int8Form:
+        return Int8Form.PORTABLE if self.function in _PORTABLE_FUNCTIONS else Int8Form.OWN
+
+    @property
+    def approximates(self) -> bool:
+        return self.function == "squared_difference"
+
+    @property
+    def roundings(self) -> tuple[Rounding, ...]:
+        return BOTH_ROUNDINGS if self.function in ("add", "sub", "mul") else ()
+
+    def _check_operands(self) -> None:
+        if self.function in _COMPARISONS:
+            require_kind(self, "b", self.output)
+            require_one_type(self, self.inputs)
+        elif self.function in ("and", "or"):
+            require_kind(self, "b", *self.inputs, self.output)
+        else:
+            require_kind(self, "iuf", *self.inputs)
+            # An exponent may have any type.
+            require_arithmetic(
+                self, self.inputs[:1] if self.function == "pow" and self.output.quant is None else self.inputs
+            )
+
 
 class Select(Elementwise):
     """Inputs: a condition, the values where it holds, and the values elsewhere."""
 
     arity = (3, 3)
 
+    def _check_operands(self) -> None:
+        require_kind(self, "b", self.input)
+        require_one_type(self, [*self.inputs[1:], self.output])
+
 
 class Quantize(Elementwise):
     """To the output's quantisation, from float or from another quantisation."""
+
+    @property
+    def roundings(self) -> tuple[Rounding, ...]:
+        return (Rounding.FLOAT,)
+
+    def _check_operands(self) -> None:
+        if not has_scale(self.output):
+            self.fail(f"its output {self.output.name!r} must be an integer tensor with a scale")
+        require_scales(self, [value for value in self.inputs if value.dtype.kind != "f"])
+        require_divisor(self, self.output)
 
 
 class Dequantize(Elementwise):
     """To float, from the input's quantisation or from a narrower float."""
 
+    def _check_operands(self) -> None:
+        require_kind(self, "f", self.output)
+        if self.input.dtype.kind != "f" and not has_scale(self.input):
+            self.fail(f"its input {self.input.name!r} has no scale")
+
 
 class Cast(Elementwise):
     """The stored values as the output's dtype; quantisation plays no part."""
 
+    def _check_operands(self) -> None:
+        """It takes any types."""
 
-class Identity(Elementwise):
+
+class Identity(Elementwise, Movement):
     """The same stored values. The output may give them another scale and zero point, as ONNX's readers can."""
-
-    moves_data = True
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -95,16 +207,63 @@ class BatchNorm(Op):
             self.agree(element_count(shape), shapes[0][self.axis], "its statistics and its channels")
         return [shapes[0]]
 
+    def _check_operands(self) -> None:
+        require_arithmetic(self, [self.input])
+        require_real(self)
+        require_kind(self, "iuf", *self.inputs)
+
+    def permuted(self, order: Order) -> Permuted | None:
+        return self.clone(self.inputs, axis=order[self.axis]), order
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Softmax(Op):
+class AlongAxis(Op):
+    """Each line of cells along `axis` gives the same line of the output. Formats and kernels want that axis last."""
+
     axis: int
-    beta: float = 1.0
-    log: bool = False
+
+    needs_one_scale: ClassVar[bool] = True
+
+    @property
+    def approximates(self) -> bool:
+        return True
 
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
         self.check_axes([self.axis], len(shapes[0]))
         return [shapes[0]]
+
+    def _check_operands(self) -> None:
+        require_arithmetic(self, [self.input])
+        require_real(self)
+
+    def permuted(self, order: Order) -> Permuted | None:
+        last = len(order) - 1
+        return None if self.axis == last != order[last] else (self.clone(self.inputs, axis=order[self.axis]), order)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Softmax(AlongAxis):
+    beta: float = 1.0
+    log: bool = False
+
+    ranks_cells: ClassVar[bool] = True
+
+    @property
+    def int8_form(self) -> Int8Form:
+        return Int8Form.NONE if self.log else Int8Form.PORTABLE
+
+    @property
+    def int8_output(self) -> Quant | None:
+        return None if self.log else PROBABILITY
+
+    @property
+    def roundings(self) -> tuple[Rounding, ...]:
+        return BOTH_ROUNDINGS
+
+    def _check_operands(self) -> None:
+        super()._check_operands()
+        if not math.isfinite(self.beta) or (self.beta < 0 and has_scale(self.output)):
+            self.fail(f"its beta cannot be {self.beta}")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -113,6 +272,8 @@ class Reduce(Op):
     axes: tuple[int, ...]
     keep_dims: bool = False
 
+    needs_one_scale: ClassVar[bool] = True
+
     @property
     def kind(self) -> str:
         return "mean" if self.function == "mean" else f"reduce_{self.function}"
@@ -120,6 +281,28 @@ class Reduce(Op):
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
         self.check_axes(self.axes, len(shapes[0]))
         return [_reduced(shapes[0], self.axes, self.keep_dims)]
+
+    @property
+    def picks_cells(self) -> bool:
+        return self.function in ("max", "min")
+
+    @property
+    def int8_form(self) -> Int8Form:
+        return Int8Form.NONE if self.function == "prod" else Int8Form.PORTABLE
+
+    @property
+    def roundings(self) -> tuple[Rounding, ...]:
+        return BOTH_ROUNDINGS if self.function in ("mean", "sum") else ()
+
+    def _check_operands(self) -> None:
+        require_arithmetic(self, self.inputs)
+        if self.function not in ("max", "min"):
+            require_kind(self, "iuf", self.input)
+
+    def permuted(self, order: Order) -> Permuted | None:
+        return self.clone(self.inputs, axes=source_axes(self.axes, order)), without(
+            order, () if self.keep_dims else self.axes
+        )
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -131,6 +314,8 @@ class ArgReduce(Op):
     keep_dims: bool = False
     last: bool = False
 
+    ranks_cells: ClassVar[bool] = True
+
     @property
     def kind(self) -> str:
         return f"arg_{self.function}"
@@ -140,6 +325,12 @@ class ArgReduce(Op):
         if shapes[0][self.axis] == 0:
             self.fail("its axis is empty")
         return [_reduced(shapes[0], (self.axis,), self.keep_dims)]
+
+    def _check_operands(self) -> None:
+        require_counts(self)
+
+    def permuted(self, order: Order) -> Permuted | None:
+        return self.clone(self.inputs, axis=order[self.axis]), without(order, () if self.keep_dims else [self.axis])
 
 
 def _reduced(shape: Shape, axes: tuple[int, ...], keep_dims: bool) -> Shape:
@@ -158,6 +349,7 @@ class FullyConnected(Op):
     activation: Activation = Activation.NONE
 
     arity: ClassVar[tuple[int, int | None]] = (2, 3)
+    needs_one_scale: ClassVar[bool] = True
 
     @property
     def weights(self) -> Value:
@@ -187,6 +379,17 @@ class FullyConnected(Op):
     def macs(self) -> int:
         return known_product(self.input.shape) * known_product((self.output.shape or ())[-1:])
 
+    @property
+    def int8_form(self) -> Int8Form:
+        return Int8Form.PORTABLE
+
+    @property
+    def roundings(self) -> tuple[Rounding, ...]:
+        return BOTH_ROUNDINGS
+
+    def _check_operands(self) -> None:
+        require_linear(self)
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MatMul(Op):
@@ -196,6 +399,7 @@ class MatMul(Op):
     transpose_right: bool = False
 
     arity: ClassVar[tuple[int, int | None]] = (2, 2)
+    needs_one_scale: ClassVar[bool] = True
 
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
         left, right = shapes
@@ -209,6 +413,17 @@ class MatMul(Op):
     def macs(self) -> int:
         matrix = (self.input.shape or ())[-2:]
         return known_product(self.output.shape) * known_product(matrix[:1] if self.transpose_left else matrix[-1:])
+
+    @property
+    def int8_form(self) -> Int8Form:
+        return Int8Form.PORTABLE
+
+    @property
+    def roundings(self) -> tuple[Rounding, ...]:
+        return BOTH_ROUNDINGS
+
+    def _check_operands(self) -> None:
+        require_linear(self)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -235,3 +450,11 @@ class DetectionPostProcess(Op):
         self.agree(self.agree(shapes[0][1], shapes[1][1], "boxes and scores"), shapes[2][0], "boxes and anchors")
         count = self.max_detections * self.classes_per_detection
         return [(1, count, 4), (1, count), (1, count), (1,)]
+
+    def _check_operands(self) -> None:
+        require_kind(self, "f", *self.outputs, *(value for value in self.inputs if not has_scale(value)))
+        boxes, scores, anchors = ((value.shape or (None,))[-1] for value in self.inputs)
+        if (isinstance(boxes, int) and boxes < 4) or (isinstance(anchors, int) and anchors != 4):
+            self.fail("its boxes and its anchors need four coordinates each")
+        if isinstance(scores, int) and scores - self.classes not in (0, 1):
+            self.fail(f"it has {self.classes} classes but {scores} scores for each box")

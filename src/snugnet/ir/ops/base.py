@@ -5,13 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from functools import cache
-from typing import Any, ClassVar, NoReturn, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 from snugnet.errors import ModelError
-from snugnet.ir.types import Dim, Shape, shape_text
+from snugnet.ir.orders import Order
+from snugnet.ir.types import Dim, Quant, Shape, shape_text
 from snugnet.ir.value import Value
+
+if TYPE_CHECKING:
+    from snugnet.ir.graph import Graph
 
 _STRUCTURE = frozenset({"inputs", "outputs", "name", "source"})
 
@@ -42,6 +46,16 @@ class Activation(StrEnum):
         )
 
 
+class Int8Form(IntEnum):
+    """How far an operator can work on 8-bit tensors."""
+
+    NONE = 0
+    OWN = 1
+    """snugnet computes it so, but a TFLite file needs floats around it."""
+    PORTABLE = 2
+    """TFLite has integer kernels for it, or for a spelling of it. The quantiser chooses these."""
+
+
 @dataclass(eq=False, repr=False)
 class Op:
     """An operator. Subclasses add immutable, typed attributes, in which every axis counts from 0.
@@ -60,6 +74,65 @@ class Op:
     """The fewest and the most inputs."""
     moves_data: ClassVar[bool] = False
     """Whether every output cell is a copy of a stored input cell, or of a fill value."""
+    has_effects: ClassVar[bool] = False
+    """Whether it does more than compute its outputs. It is then never dropped, folded or run out of turn."""
+    needs_one_scale: ClassVar[bool] = False
+    """Whether, when it is quantised, its first input and its output can only have a single scale."""
+    ranks_cells: ClassVar[bool] = False
+    """Whether its input's greatest values decide the result, so that a quantiser must not clip them."""
+
+    @property
+    def picks_cells(self) -> bool:
+        """Whether, activation aside, each output cell is an input cell whose choice no rising function changes."""
+        return self.moves_data
+
+    @property
+    def selects_cells(self) -> bool:
+        """As `picks_cells`, and with no activation."""
+        return self.picks_cells and self.fused_activation is Activation.NONE
+
+    @property
+    def shares_quantization(self) -> bool:
+        """Whether TFLite's kernel works on stored values, and so needs one quantisation for its data and outputs."""
+        return self.picks_cells
+
+    @property
+    def joins_inputs(self) -> bool:
+        """Whether it shares its quantisation, and may have several inputs that must."""
+        return False
+
+    @property
+    def int8_form(self) -> Int8Form:
+        return Int8Form.PORTABLE if self.picks_cells else Int8Form.NONE
+
+    @property
+    def int8_output(self) -> Quant | None:
+        """The quantisation that TFLite's int8 kernel takes for granted."""
+        return None
+
+    @property
+    def approximates(self) -> bool:
+        """Whether TFLite's integer formula only approximates the function, beyond rounding its result."""
+        return False
+
+    @property
+    def roundings(self) -> tuple[Rounding, ...]:
+        """Those that it can be switched to when it is quantised. TFLite's formula may need a certain output scale."""
+        return ()
+
+    @property
+    def fused_activation(self) -> Activation:
+        return getattr(self, "activation", Activation.NONE)
+
+    @property
+    def data_inputs(self) -> list[Value]:
+        """The inputs that are not indices. They come first."""
+        return self.inputs
+
+    @property
+    def subgraphs(self) -> tuple[Graph, ...]:
+        """The graphs within it. A subclass that has any keeps them in the attribute `bodies`."""
+        return getattr(self, "bodies", ())
 
     @property
     def input(self) -> Value:
@@ -101,6 +174,18 @@ class Op:
         """The outputs' shapes for these input shapes. Raises ModelError where they contradict the attributes."""
         raise NotImplementedError
 
+    def check_operands(self) -> None:
+        """Raise ModelError where types, scales or constants contradict it. Its shapes must have been checked."""
+        if not any(value.dtype.kind == "O" for value in (*self.inputs, *self.outputs)):
+            self._check_operands()
+
+    def _check_operands(self) -> None:
+        raise NotImplementedError
+
+    def permuted(self, order: Order) -> Permuted | None:
+        """The operator for tensors that `order` would transpose into its present ones, if there is one."""
+        return None
+
     def macs(self) -> int:
         """Multiply-accumulates in one run, counting a size that is not a number as 1."""
         return 0
@@ -132,6 +217,11 @@ class Op:
 
     def __repr__(self) -> str:
         return f"<{self.label}>"
+
+
+Permuted = tuple[Op, Order]
+"""An operator with the inputs of the old one, and the transposition that turns its outputs into the old one's."""
+BOTH_ROUNDINGS = tuple(Rounding)
 
 
 def known_product(shape: Shape | None) -> int:

@@ -27,6 +27,7 @@ class Opaque(Op):
     bodies: tuple[Graph, ...] = ()
 
     arity: ClassVar[tuple[int, int | None]] = (0, None)
+    has_effects: ClassVar[bool] = True
 
     @property
     def kind(self) -> str:
@@ -34,6 +35,9 @@ class Opaque(Op):
 
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
         return [None] * len(self.outputs)
+
+    def _check_operands(self) -> None:
+        """Its demands are not known."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -67,3 +71,6 @@ class Deferred(Op):
 
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
         return [None] * len(self.outputs)
+
+    def _check_operands(self) -> None:
+        """They are checked once it is bound."""

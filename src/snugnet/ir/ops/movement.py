@@ -2,12 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from snugnet.ir.ops.base import Activation, Op
+from snugnet.ir.ops.base import Activation, Int8Form, Op, Permuted
+from snugnet.ir.ops.checks import (
+    require_copies,
+    require_counts,
+    require_divisor,
+    require_kind,
+    require_storable,
+)
+from snugnet.ir.orders import (
+    Order,
+    by_axis,
+    source_axes,
+    with_new_axes,
+    without,
+)
 from snugnet.ir.types import Dim, Pads, Shape
+from snugnet.ir.value import Value, has_scale
 
 PadMode = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
 Range = tuple[int | None, int | None, int]
@@ -16,6 +32,9 @@ Range = tuple[int | None, int | None, int]
 
 class Movement(Op):
     moves_data = True
+
+    def _check_operands(self) -> None:
+        require_copies(self, self.data_inputs)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -39,6 +58,17 @@ class Pad(Movement):
                 self.fail(f"widths ({before}, {after}) do not suit an axis of {size}")
             result.append(size + before + after)
         return [tuple(result)]
+
+    @property
+    def int8_form(self) -> Int8Form:
+        return Int8Form.NONE if math.isnan(self.fill) else Int8Form.PORTABLE
+
+    def _check_operands(self) -> None:
+        require_copies(self, self.inputs)
+        require_storable(self, self.fill)
+
+    def permuted(self, order: Order) -> Permuted | None:
+        return self.clone(self.inputs, widths=by_axis(self.widths, order)), order
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -74,6 +104,22 @@ class Concat(Op):
                     result[axis] = total + size if isinstance(total, int) and isinstance(size, int) else None
         return [tuple(result)]
 
+    @property
+    def picks_cells(self) -> bool:
+        return True
+
+    @property
+    def joins_inputs(self) -> bool:
+        return True
+
+    def _check_operands(self) -> None:
+        require_copies(self, self.inputs)
+        if has_scale(self.output) and any(value.quant not in (None, self.output.quant) for value in self.inputs):
+            require_divisor(self, self.output)
+
+    def permuted(self, order: Order) -> Permuted | None:
+        return self.clone(self.inputs, axis=order[self.axis]), order
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Stack(Movement):
@@ -90,6 +136,10 @@ class Stack(Movement):
             self.agree(len(shape), len(common), "the inputs' ranks")
             common = tuple(self.agree(*pair, "the inputs' sizes") for pair in zip(common, shape, strict=True))
         return [(*common[: self.axis], len(shapes), *common[self.axis :])]
+
+    @property
+    def joins_inputs(self) -> bool:
+        return True
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -126,6 +176,9 @@ class Split(Movement):
                 self.fail(f"cannot split an axis of {size} into {self.parts}")
         return [(*shape[: self.axis], *(() if self.squeeze else (n,)), *shape[self.axis + 1 :]) for n in lengths]
 
+    def permuted(self, order: Order) -> Permuted | None:
+        return self.clone(self.inputs, axis=order[self.axis]), without(order, [self.axis] * self.squeeze)
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Slice(Movement):
@@ -153,6 +206,10 @@ class Slice(Movement):
             result.insert(axis, 1)
         return [tuple(result)]
 
+    def permuted(self, order: Order) -> Permuted | None:
+        moved = self.clone(self.inputs, ranges=by_axis(self.ranges, order), squeeze=source_axes(self.squeeze, order))
+        return moved, with_new_axes(without(order, self.squeeze), self.unsqueeze)
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Gather(Movement):
@@ -172,6 +229,19 @@ class Gather(Movement):
             self.agree(data[axis], indices[axis], "the data's and the indices' batch sizes")
         return [(*data[: self.axis], *indices[self.batch_dims :], *data[self.axis + 1 :])]
 
+    @property
+    def data_inputs(self) -> list[Value]:
+        return self.inputs[:1]
+
+    def _check_operands(self) -> None:
+        _check_indices(self, self.axis, 1)
+
+    def permuted(self, order: Order) -> Permuted | None:
+        rank = self.inputs[1].type.rank
+        if self.batch_dims or rank not in (0, 1):
+            return None
+        return self.clone(self.inputs, axis=order[self.axis]), without(order, () if rank else [self.axis])
+
 
 class GatherNd(Movement):
     """Inputs: the data, and indices whose last axis addresses the data's leading axes."""
@@ -187,6 +257,26 @@ class GatherNd(Movement):
             self.fail(f"indices {list(indices)} do not suit data of rank {len(data)}")
         return [(*indices[:-1], *data[depth:])]
 
+    @property
+    def data_inputs(self) -> list[Value]:
+        return self.inputs[:1]
+
+    def _check_operands(self) -> None:
+        _check_indices(self, 0, None)
+
+
+def _check_indices(op: Op, axis: int, count: int | None) -> None:
+    """They address `count` axes from `axis` on, or as many as their own last axis has cells."""
+    data, indices = op.inputs
+    require_copies(op, [data])
+    require_kind(op, "iu", indices)
+    if indices.data is None or not indices.data.size or data.shape is None:
+        return
+    sizes = data.shape[axis:][: count or indices.data.shape[-1]]
+    for size, column in zip(sizes, indices.data.reshape(-1, len(sizes)).T, strict=True):
+        if isinstance(size, int) and not -size <= int(column.min()) <= int(column.max()) < size:
+            op.fail(f"its indices {indices.name!r} reach beyond an axis of {size}")
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Tile(Movement):
@@ -197,6 +287,9 @@ class Tile(Movement):
             self.fail(f"repeats {list(self.repeats)} do not suit a tensor of rank {len(shapes[0])}")
         pairs = zip(shapes[0], self.repeats, strict=True)
         return [tuple(size * n if isinstance(size, int) else size if n == 1 else None for size, n in pairs)]
+
+    def permuted(self, order: Order) -> Permuted | None:
+        return self.clone(self.inputs, repeats=by_axis(self.repeats, order)), order
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -221,6 +314,9 @@ class ShapeOf(Op):
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
         return [(len(shapes[0][self.start : self.stop]),)]
 
+    def _check_operands(self) -> None:
+        require_counts(self)
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Fill(Op):
@@ -236,3 +332,7 @@ class Fill(Op):
         if min(self.shape, default=0) < 0:
             self.fail(f"shape {list(self.shape)} has a negative size")
         return [self.shape]
+
+    def _check_operands(self) -> None:
+        require_storable(self, self.value)
+        require_storable(self, self.value + self.step * max(math.prod(self.shape) - 1, 0))

@@ -9,7 +9,13 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from snugnet.ir.ops.base import Op
+from snugnet.ir import limits
+from snugnet.ir.ops.base import Int8Form, Op, Rounding
+from snugnet.ir.ops.checks import (
+    require_copies,
+    require_kind,
+)
+from snugnet.ir.ops.movement import Movement
 from snugnet.ir.ops.window import Spatial
 from snugnet.ir.types import Dim, Pads, Shape
 
@@ -30,6 +36,8 @@ class Resize(Spatial):
     coordinates: Coordinates = "asymmetric"
     nearest: Nearest = "tflite"
 
+    needs_one_scale: ClassVar[bool] = True
+
     @property
     def kind(self) -> str:
         return f"resize_{self.mode}"
@@ -47,6 +55,33 @@ class Resize(Spatial):
             self.fail("its input or its output is empty")
         return [self.join(batch, sizes, channels)]
 
+    @property
+    def picks_cells(self) -> bool:
+        return self.mode == "nearest"
+
+    @property
+    def shares_quantization(self) -> bool:
+        return True
+
+    @property
+    def int8_form(self) -> Int8Form:
+        return Int8Form.PORTABLE
+
+    @property
+    def approximates(self) -> bool:
+        return True
+
+    @property
+    def roundings(self) -> tuple[Rounding, ...]:
+        return () if self.picks_cells else (Rounding.FLOAT,)
+
+    def _check_operands(self) -> None:
+        require_kind(self, "iuf" if self.mode == "linear" else self.input.dtype.kind, self.input)
+        require_copies(self, self.inputs)
+        sizes = self.sizes or (self.split(self.output.shape)[1] if self.output.shape else ())
+        if any(isinstance(size, int) and size > limits.MAX_RESIZED_AXIS for size in sizes):
+            self.fail(f"it makes an axis beyond the limit of {limits.MAX_RESIZED_AXIS:,} cells")
+
 
 def _scaled(op: Op, size: Dim, times: int = 1, over: int = 1, plus: int = 0) -> Dim:
     """(size + plus) · times / over, which must be whole."""
@@ -58,13 +93,11 @@ def _scaled(op: Op, size: Dim, times: int = 1, over: int = 1, plus: int = 0) -> 
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class DepthToSpace(Spatial):
+class DepthToSpace(Spatial, Movement):
     """Channels are read as [block, block, depth], or with `depth_first` as [depth, block, block]."""
 
     block: int
     depth_first: bool = False
-
-    moves_data: ClassVar[bool] = True
 
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
         if len(shapes[0]) != 4 or self.block < 1:
@@ -75,12 +108,10 @@ class DepthToSpace(Spatial):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class SpaceToDepth(Spatial):
+class SpaceToDepth(Spatial, Movement):
     """Channels are written as [block, block, depth]."""
 
     block: int
-
-    moves_data: ClassVar[bool] = True
 
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
         if len(shapes[0]) != 4 or self.block < 1:
@@ -96,13 +127,11 @@ def _check_blocks(op: Op, shape: Shape, blocks: tuple[int, ...], edges: Pads) ->
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class SpaceToBatch(Op):
+class SpaceToBatch(Movement):
     """Pads the axes after the batch with real zero, then writes the batch as [*blocks, batch]."""
 
     blocks: tuple[int, ...]
     padding: Pads
-
-    moves_data: ClassVar[bool] = True
 
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
         _check_blocks(self, shapes[0], self.blocks, self.padding)
@@ -113,13 +142,11 @@ class SpaceToBatch(Op):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class BatchToSpace(Op):
+class BatchToSpace(Movement):
     """The reverse of SpaceToBatch."""
 
     blocks: tuple[int, ...]
     crops: Pads
-
-    moves_data: ClassVar[bool] = True
 
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
         _check_blocks(self, shapes[0], self.blocks, self.crops)

@@ -6,12 +6,33 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from snugnet.ir.ops.base import Op, known_product
+from snugnet.ir.ops.base import Permuted, known_product
+from snugnet.ir.ops.movement import Movement
+from snugnet.ir.orders import (
+    Order,
+    by_axis,
+    reshape_target,
+    source_axes,
+    through_reshape,
+    view_sizes,
+    with_new_axes,
+    without,
+)
 from snugnet.ir.types import Dim, Shape, element_count, shape_text
 
 
-class View(Op):
-    moves_data = True
+class View(Movement):
+    def permuted(self, order: Order) -> Permuted | None:
+        sizes = view_sizes(self.input, self.output)
+        result = sizes and through_reshape(order, *sizes)
+        if sizes is None or result is None or self._has_channel_scales:
+            return None
+        target = reshape_target(by_axis(sizes[1], result))
+        return Reshape(self.inputs, shape=target, name=self.name, rounding=self.rounding), result
+
+    @property
+    def _has_channel_scales(self) -> bool:
+        return self.input.quant is not None and not self.input.quant.per_tensor
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -80,6 +101,11 @@ class Squeeze(View):
             self.agree(shape[axis], 1, f"axis {axis} and a squeezed size")
         return [tuple(size for axis, size in enumerate(shape) if axis not in self.axes)]
 
+    def permuted(self, order: Order) -> Permuted | None:
+        if self.axes is None or self._has_channel_scales:
+            return super().permuted(order)
+        return self.clone(self.inputs, axes=source_axes(self.axes, order)), without(order, self.axes)
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Unsqueeze(View):
@@ -92,3 +118,8 @@ class Unsqueeze(View):
         self.check_axes(self.axes, rank)
         sizes = iter(shapes[0])
         return [tuple(1 if axis in self.axes else next(sizes) for axis in range(rank))]
+
+    def permuted(self, order: Order) -> Permuted | None:
+        if view_sizes(self.input, self.output) is not None or self._has_channel_scales:
+            return super().permuted(order)
+        return self.clone(self.inputs), with_new_axes(order, self.axes)

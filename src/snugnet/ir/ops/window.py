@@ -7,7 +7,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import ClassVar, TypeVar
 
-from snugnet.ir.ops.base import Activation, Op, known_product
+from snugnet.ir import limits
+from snugnet.ir.ops.base import BOTH_ROUNDINGS, Activation, Int8Form, Op, Rounding, known_product
+from snugnet.ir.ops.checks import (
+    require_copies,
+    require_kind,
+    require_linear,
+)
 from snugnet.ir.types import Array, Dim, Pads, Shape, element_count
 from snugnet.ir.value import Value
 
@@ -81,6 +87,8 @@ class Windowed(Spatial):
     padding: Pads | Same = ()
     activation: Activation = Activation.NONE
 
+    needs_one_scale: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         self.dilations = self.dilations or (1,) * len(self.strides)
         self.padding = self.padding or ((0, 0),) * len(self.strides)
@@ -137,6 +145,22 @@ class Windowed(Spatial):
             result.append(count - (ceil_mode and (count - 1) * stride >= size + before))
         return tuple(result)
 
+    @property
+    def int8_form(self) -> Int8Form:
+        return Int8Form.PORTABLE
+
+    def _check_window_limit(self) -> None:
+        pads = self.pads_for(self.input.shape) or ()
+        if max((*self.spans, *self.strides, *map(max, pads))) > limits.MAX_WINDOW:
+            self.fail(f"its window, strides or pads exceed the limit of {limits.MAX_WINDOW:,} cells")
+        if self.input.shape is not None and pads:
+            batch, sizes, channels = self.split(self.input.shape)
+            if 0 in sizes:
+                self.fail("its window slides along an empty axis")
+            padded = [known_product((size,)) + sum(pair) for size, pair in zip(sizes, pads, strict=True)]
+            if known_product((batch, *padded, channels)) * self.input.dtype.itemsize > limits.MAX_TENSOR_BYTES:
+                self.fail(f"its padded input is beyond the limit of {limits.MAX_TENSOR_BYTES >> 30} GiB")
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Convolution(Windowed):
@@ -183,7 +207,7 @@ class Convolution(Windowed):
         """Whether each output channel reads one input channel of several, or the file calls it depthwise."""
         return self.filter_shape[-1] == 1 and (self.groups > 1 or self.weight_layout is WeightLayout.IKO)
 
-    def check_operands(self, shapes: Sequence[Shape]) -> int:
+    def _check_shapes(self, shapes: Sequence[Shape]) -> int:
         """The number of output channels."""
         self.check_window(shapes[0])
         filters, *_, depth = self.filter_shape
@@ -193,6 +217,17 @@ class Convolution(Windowed):
         if len(shapes) > 2:
             self.agree(element_count(shapes[2]), filters, "the bias's length and the output channels")
         return filters
+
+    @property
+    def roundings(self) -> tuple[Rounding, ...]:
+        return BOTH_ROUNDINGS
+
+    def _check_operands(self) -> None:
+        require_linear(self)
+        if self.weights.type.is_static:
+            self._check_window_limit()
+        elif min(self.groups, *self.strides, *self.dilations) < 1:
+            self.fail("its groups, strides and dilations must be positive")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -204,7 +239,7 @@ class Conv(Convolution):
         return "depthwise_conv" if self.weight_layout is WeightLayout.IKO else "conv"
 
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
-        filters = self.check_operands(shapes)
+        filters = self._check_shapes(shapes)
         batch, sizes, _ = self.split(shapes[0])
         return [self.join(batch, self.output_sizes(sizes), filters)]
 
@@ -226,7 +261,7 @@ class ConvTranspose(Convolution):
         self.output_padding = self.output_padding or (0,) * len(self.strides)
 
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
-        filters = self.check_operands(shapes)
+        filters = self._check_shapes(shapes)
         if isinstance(self.padding, Same) or len(self.output_padding) != len(self.strides):
             self.fail("it needs explicit pads and an output padding for each axis")
         batch, sizes, _ = self.split(shapes[0])
@@ -264,10 +299,27 @@ class Pool(Windowed):
         batch, sizes, channels = self.split(shapes[0])
         return [self.join(batch, self.output_sizes(sizes, self.ceil_mode), channels)]
 
+    @property
+    def shares_quantization(self) -> bool:
+        return True
+
+    def _check_operands(self) -> None:
+        require_kind(self, "iuf", self.input)
+        require_copies(self, self.inputs)
+        self._check_window_limit()
+
 
 class MaxPool(Pool):
     """The greatest value of each window."""
 
+    @property
+    def picks_cells(self) -> bool:
+        return True
+
 
 class AveragePool(Pool):
     """The mean of each window."""
+
+    @property
+    def roundings(self) -> tuple[Rounding, ...]:
+        return (Rounding.FLOAT,)

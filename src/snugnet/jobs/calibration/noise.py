@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from snugnet.ir import Array, Graph, Op, Value
+from snugnet.ir import Array, Graph, Op, Value, is_quantized
 from snugnet.ir.ops import Dequantize, Quantize, Rounding
 from snugnet.jobs.calibration.int8 import Int8Graph
 from snugnet.jobs.calibration.selection import layer_name
@@ -21,7 +21,7 @@ from snugnet.passes.clamps import clamp_bounds
 from snugnet.passes.qdq import selects_cells
 from snugnet.progress import track
 from snugnet.reference import evaluate, evaluate_all, evaluate_op
-from snugnet.reference.quantization import dequantize, is_quantized, quantize
+from snugnet.reference.quantization import dequantize, quantize
 
 _MOST_DB = 150.0
 """Float32's own resolution. It stands for no noise at all, as JSON has no infinity."""

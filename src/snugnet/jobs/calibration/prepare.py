@@ -6,7 +6,7 @@ import numpy as np
 
 from snugnet import reference
 from snugnet.errors import InputError, ModelError, UnsupportedError
-from snugnet.ir import Format, Graph
+from snugnet.ir import Format, Graph, is_quantized
 from snugnet.ir.ops import Binary, Unary
 from snugnet.passes.constants import CONSTANT_RULES
 from snugnet.passes.engine import Editor, Outcome, apply_rules, rule
@@ -15,7 +15,7 @@ from snugnet.passes.operands import Layer
 from snugnet.passes.pads import Dialect, pad_rules
 from snugnet.passes.redundancy import merge_twins
 from snugnet.passes.shuffles import SHUFFLE_RULES
-from snugnet.reference.quantization import dequantize, is_quantized
+from snugnet.reference.quantization import dequantize
 
 
 def prepare(graph: Graph, dialect: Format) -> None:

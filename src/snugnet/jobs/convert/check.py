@@ -13,17 +13,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from snugnet.errors import VerificationError
-from snugnet.ir import Array, Graph, Op, Value
+from snugnet.ir import Array, Graph, Op, Value, is_quantized
 from snugnet.ir.ops import Resize, Rounding, Softmax, Unary
+from snugnet.ir.orders import Order
 from snugnet.jobs.convert.stages import Stages
 from snugnet.jobs.verify.lockstep import Store, interleave
 from snugnet.jobs.verify.trials import Trial
 from snugnet.jobs.verify.verdict import mismatch
-from snugnet.passes.layout.orders import Order
 from snugnet.passes.lowering.signed import needs_new_weight_scales
 from snugnet.progress import track
 from snugnet.reference import evaluate, evaluate_op
-from snugnet.reference.quantization import dequantize, is_quantized, quantize
+from snugnet.reference.quantization import dequantize, quantize
 
 FLOAT_TOLERANCE = 1e-3
 _MOST_STEPS = 2

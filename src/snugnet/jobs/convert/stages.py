@@ -10,13 +10,13 @@ from snugnet.consumers.onnx_runtime import TYPED_QUANTISERS_OPSET
 from snugnet.errors import UnsupportedError
 from snugnet.formats.read_back import read_back
 from snugnet.ir import Format, Graph, Model, ops
+from snugnet.ir.orders import Order
 from snugnet.passes.constants import CONSTANT_RULES, FILE_CONSTANT_RULES
 from snugnet.passes.engine import apply_rules
 from snugnet.passes.fit import fit_to_format
 from snugnet.passes.fusion import FUSION_RULES
 from snugnet.passes.inlining import inline_definition
 from snugnet.passes.layout import to_channels_first, to_channels_last
-from snugnet.passes.layout.orders import Order
 from snugnet.passes.lowering import onnx, tflite
 from snugnet.passes.lowering.onnx_runtime import move_before_dequantising, pool_in_floor_mode
 from snugnet.passes.pads import PAD_RULES

@@ -25,9 +25,7 @@ from snugnet.ir.ops import (
     Unsqueeze,
     View,
 )
-from snugnet.ir.types import element_count
-from snugnet.passes.engine import Editor, Outcome, rule
-from snugnet.passes.layout.orders import (
+from snugnet.ir.orders import (
     Order,
     composed,
     inverse,
@@ -38,6 +36,8 @@ from snugnet.passes.layout.orders import (
     with_new_axes,
     without,
 )
+from snugnet.ir.types import element_count
+from snugnet.passes.engine import Editor, Outcome, rule
 from snugnet.passes.operands import stored_constant, transposed_constant, transposed_quant
 from snugnet.passes.redundancy import merge_twins
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from snugnet.ir import Op, Value
 from snugnet.ir.ops import Softmax, Transpose, View
 from snugnet.ir.ops.base import known_product
+from snugnet.ir.orders import Order, composed, inverse, is_identity, keeps_cells
 from snugnet.passes.engine import Applied, Editor, Outcome, rule
 from snugnet.passes.layout.carry import carry, needs_no_order, operands, plain_transpose, transpose_around
-from snugnet.passes.layout.orders import Order, composed, inverse, is_identity, keeps_cells
 from snugnet.passes.operands import stored_constant
 
 _LARGEST_REGION = 256

@@ -20,9 +20,7 @@ from snugnet.ir.ops import (
     Unsqueeze,
     View,
 )
-from snugnet.passes.engine import Applied, Editor, Outcome, Rule, rule
-from snugnet.passes.layout.carry import bypass, carry, merge_transposes, plain_transpose, transpose_around
-from snugnet.passes.layout.orders import (
+from snugnet.ir.orders import (
     composed,
     inverse,
     keeps_cells,
@@ -30,6 +28,8 @@ from snugnet.passes.layout.orders import (
     through_reshape,
     view_sizes,
 )
+from snugnet.passes.engine import Applied, Editor, Outcome, Rule, rule
+from snugnet.passes.layout.carry import bypass, carry, merge_transposes, plain_transpose, transpose_around
 from snugnet.passes.layout.regions import turn_region
 from snugnet.passes.operands import reordered_along, restored, stored_constant, unit_count, units_axis
 from snugnet.passes.redundancy import merge_twins

@@ -12,6 +12,7 @@ from typing import Any
 
 from snugnet.ir import Graph, Op, Value
 from snugnet.ir.ops import Softmax, Spatial, Transpose
+from snugnet.ir.orders import Order, inverse, keeps_cells
 from snugnet.passes.constants import drop_identity
 from snugnet.passes.engine import Applied, Editor, Outcome, Rule, apply_rules, rule
 from snugnet.passes.fusion import matmul_as_fully_connected
@@ -23,7 +24,6 @@ from snugnet.passes.layout.carry import (
     plain_transpose,
     transpose_around,
 )
-from snugnet.passes.layout.orders import Order, inverse, keeps_cells
 from snugnet.passes.layout.regions import follows
 from snugnet.passes.layout.rules import LAYOUT_RULES, transpose_as_view, transpose_fewer_bytes
 from snugnet.passes.operands import stored_constant, transposed_quant

@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from snugnet.ir import Op, Quant, Value
+from snugnet.ir import Op, Quant, Value, is_quantized
 from snugnet.ir.ops import Activation, Binary, Pad, Quantize, Unary
 from snugnet.passes.clamps import clamp, clamp_bounds, stored_number
 from snugnet.passes.engine import Applied, Editor, Outcome, rule
 from snugnet.passes.lowering.builder import Builder
 from snugnet.passes.operands import Layer, real_constant
 from snugnet.passes.qdq import data_inputs
-from snugnet.reference.quantization import dequantize, is_quantized
+from snugnet.reference.quantization import dequantize
 
 PROBABILITY = Quant.of(1 / 256, -128)
 """The int8 output of TFLite's sigmoid and softmax."""

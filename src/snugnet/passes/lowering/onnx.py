@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from snugnet.formats.onnx import refusal
-from snugnet.ir import Graph, Quant
+from snugnet.ir import Graph, Quant, is_quantized
 from snugnet.ir.ops import (
     Convolution,
     ConvTranspose,
@@ -29,7 +29,6 @@ from snugnet.passes.lowering.builder import Builder
 from snugnet.passes.lowering.onnx_runtime import ONNX_RUNTIME_RULES
 from snugnet.passes.lowering.windows import densify_transposed_conv
 from snugnet.passes.operands import Layer, stored_constant, weights_in_layout
-from snugnet.reference.quantization import is_quantized
 
 _RESIZES = [
     {"coordinates": coordinates, "nearest": nearest, "rounding": Rounding.FLOAT}

@@ -10,7 +10,7 @@ import numpy as np
 from snugnet.consumers.micro import int16_curve_wraps
 from snugnet.errors import UnsupportedError
 from snugnet.formats.tflite import refusal
-from snugnet.ir import Graph, Op, Quant
+from snugnet.ir import Graph, Op, Quant, is_quantized
 from snugnet.ir.ops import (
     ArgReduce,
     Binary,
@@ -37,7 +37,6 @@ from snugnet.passes.lowering.builder import Builder
 from snugnet.passes.lowering.signed import centre_weights, shift_to_int8
 from snugnet.passes.qdq import fold_quantised_constant
 from snugnet.passes.redundancy import merge_twins
-from snugnet.reference.quantization import is_quantized
 
 INT8_FUNCTIONS = frozenset({
     "abs", "elu", "exp", "gelu", "gelu_tanh", "hard_swish", "leaky_relu", "relu", "sigmoid", "tanh",

@@ -1,7 +1,1 @@
-"""For each kind of operator, its kernel, its packed constants and its steps. Importing this registers them all."""
-
-from importlib import import_module
-from pkgutil import iter_modules
-
-for _module in iter_modules(__path__):
-    import_module(f"{__name__}.{_module.name}")
+"""For each kind of operator, its kernel, its packed constants and its steps. Each module registers its lowerings."""

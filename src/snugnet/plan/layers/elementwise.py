@@ -14,7 +14,7 @@ from snugnet.codegen.kernels.epilogue import Output
 from snugnet.codegen.kernels.formulas import Arithmetic, Formula, ThroughFloat
 from snugnet.codegen.kernels.scaling import as_numbers, fixed_scaling, float_scaling
 from snugnet.codegen.language import F32, Type
-from snugnet.ir import Op, ops
+from snugnet.ir import Op, is_quantized, ops
 from snugnet.passes.engine import Declined
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
@@ -24,7 +24,7 @@ from snugnet.plan.lowering import Lowered, lowers
 from snugnet.plan.steps import Place, Sizing, Step
 from snugnet.plan.tables import Table
 from snugnet.reference import parameters
-from snugnet.reference.quantization import is_quantized, rescales, uses_fixed_point
+from snugnet.reference.quantization import rescales, uses_fixed_point
 
 Choice = tuple[Formula, Numbers] | None
 

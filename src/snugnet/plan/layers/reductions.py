@@ -14,7 +14,7 @@ from snugnet.codegen.kernels.reduction import ArgReduce, Reduce
 from snugnet.codegen.kernels.scaling import Scaling, as_numbers, fixed_scaling
 from snugnet.codegen.kernels.softmax import Softmax
 from snugnet.codegen.language import F32, F64, Type
-from snugnet.ir import Array, Op, ops
+from snugnet.ir import Array, Op, is_quantized, ops
 from snugnet.passes.engine import Declined
 from snugnet.plan.context import Context
 from snugnet.plan.layers.rows import Rows
@@ -22,7 +22,7 @@ from snugnet.plan.layers.windows import extent_of, in_3d, window_of
 from snugnet.plan.lowering import Lowered, lowers
 from snugnet.plan.steps import Place, Sizing, Step
 from snugnet.reference import parameters, softmax
-from snugnet.reference.quantization import is_quantized, rescales, uses_fixed_point
+from snugnet.reference.quantization import rescales, uses_fixed_point
 
 
 def _is_narrow(op: Op) -> bool:

@@ -12,7 +12,7 @@ from snugnet.codegen.kernel import Numbers, float_bits
 from snugnet.codegen.kernels.gather import Take
 from snugnet.codegen.kernels.resize import Bilinear
 from snugnet.codegen.language import Type
-from snugnet.ir import ops
+from snugnet.ir import is_quantized, ops
 from snugnet.passes.engine import Declined
 from snugnet.plan.context import Context
 from snugnet.plan.layers.gather import offsets
@@ -20,7 +20,7 @@ from snugnet.plan.lowering import Lowered, lowers
 from snugnet.plan.steps import Blob, Place, Sizer, Sizing, Step
 from snugnet.reference import resize
 from snugnet.reference.parameters import input_factor
-from snugnet.reference.quantization import is_quantized, rescales, uses_fixed_point
+from snugnet.reference.quantization import rescales, uses_fixed_point
 
 
 @lowers(ops.Resize)

@@ -13,14 +13,14 @@ from snugnet.codegen.kernels.epilogue import Epilogue
 from snugnet.codegen.kernels.scaling import Fields, Scaling, down_scaling, fixed_scaling, float_scaling, wide_scaling
 from snugnet.codegen.kernels.staging import restored_number
 from snugnet.codegen.language import I8, I16, I64, Type
-from snugnet.ir import Array, ops
+from snugnet.ir import Array, is_quantized, ops
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
 from snugnet.plan.kinds import Weighted
 from snugnet.plan.layers.sums import lower_sum
 from snugnet.plan.steps import Place
 from snugnet.reference import parameters
-from snugnet.reference.quantization import centered, is_quantized, output_bounds, uses_fixed_point
+from snugnet.reference.quantization import centered, output_bounds, uses_fixed_point
 
 
 class Factors(NamedTuple):

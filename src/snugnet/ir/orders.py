@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
-from snugnet.ir import Shape, Value
+from snugnet.ir.types import Shape
+from snugnet.ir.value import Value
 
+T = TypeVar("T")
 Order = tuple[int, ...]
 Sizes = tuple[int, ...]
 
@@ -25,6 +28,15 @@ def composed(first: Sequence[int], second: Sequence[int]) -> Order:
 
 def is_identity(order: Sequence[int]) -> bool:
     return all(axis == place for place, axis in enumerate(order))
+
+
+def by_axis(entries: Sequence[T], order: Order) -> tuple[T, ...]:
+    """What is listed for each axis of a transposed tensor, listed for each axis of the tensor itself."""
+    return tuple(entries[axis] for axis in inverse(order))
+
+
+def source_axes(axes: Sequence[int], order: Order) -> tuple[int, ...]:
+    return tuple(sorted(order[axis] for axis in axes))
 
 
 def keeps_cells(order: Sequence[int], shape: Shape | None) -> bool:

@@ -1,0 +1,52 @@
+"""Functions that are no operators of their own, each defined once for every format that has it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from snugnet.ir.builder import Builder
+from snugnet.ir.value import Value
+
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def standardised(make: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    """With mean 0 and variance 1 over these axes: the core of layer, group and instance norms."""
+    centred = make.binary("sub", x, make.reduce("mean", x, axes))
+    variance = make.reduce("mean", make.binary("mul", centred, centred), axes)
+    return make.binary("mul", centred, make.unary("rsqrt", make.binary("add", variance, float(epsilon))))
+
+
+def affine(make: Builder, x: Value, scale: Value | None, offset: Value | None) -> Value:
+    x = x if scale is None else make.binary("mul", x, scale)
+    return x if offset is None else make.binary("add", x, offset)
+
+
+def channel_affine(make: Builder, x: Value, scale: Value | None, offset: Value | None) -> Value:
+    """With one scale and offset for each index of axis 1."""
+    column = (-1, *(1,) * (len(x.shape or ()) - 2))
+    return affine(make, x, scale and make.reshape(scale, column), offset and make.reshape(offset, column))
+
+
+def norm(make: Builder, x: Value, order: int, axes: Sequence[int], keep_dims: bool = True) -> Value:
+    """Of order 1 or 2."""
+    if order == 1:
+        return make.reduce("sum", make.unary("abs", x), axes, keep_dims)
+    return make.unary("sqrt", make.reduce("sum", make.binary("mul", x, x), axes, keep_dims))
+
+
+def scaled_elu(make: Builder, x: Value, alpha: float, scale: float = 1, input_scale: float = 1) -> Value:
+    """scale · x, or for a negative x scale · alpha · (exp(input_scale · x) − 1). SELU and CELU are such."""
+    return make.scaled(make.unary("elu", make.scaled(x, input_scale), alpha * input_scale), scale / input_scale)
+
+
+def celu(make: Builder, x: Value, alpha: float) -> Value:
+    return scaled_elu(make, x, alpha, input_scale=1 / alpha)
+
+
+def mish(make: Builder, x: Value) -> Value:
+    return make.binary("mul", x, make.unary("tanh", make.unary("softplus", x)))
+
+
+def softsign(make: Builder, x: Value) -> Value:
+    return make.binary("div", x, make.binary("add", make.unary("abs", x), 1))
