@@ -16,7 +16,7 @@ from ai_edge_litert.interpreter import Interpreter
 import snugnet
 from snugnet.codegen.host import cpu_name
 from snugnet.formats import to_bytes
-from snugnet.targets.vela.compiler import compile_in_vela
+from snugnet.targets.ethos_u.vela import compile_in_vela
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "cifarnet.py"
 RUNS_IN_A_ROUND = 5

@@ -19,7 +19,7 @@ from snugnet.consumers.vela.patterns import COMPILED
 from snugnet.formats import to_bytes
 from snugnet.ir import Model
 from snugnet.ir.text import parse
-from snugnet.targets.vela.compiler import Compiled, compile_in_vela
+from snugnet.targets.ethos_u.vela import Compiled, compile_in_vela
 
 TARGETS = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-256")
 FIRST_LAYERS = {

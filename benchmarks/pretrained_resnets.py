@@ -16,9 +16,9 @@ from safetensors.torch import load_file
 from torch import nn
 
 import snugnet
+from snugnet.data import Normalisation, read_samples
 from snugnet.formats import to_bytes
-from snugnet.jobs.data import Normalisation, read_samples
-from snugnet.targets.vela.compiler import compile_in_vela
+from snugnet.targets.ethos_u.vela import compile_in_vela
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 MODELS = {"timm/resnet18.a1_in1k": ((2, 2, 2, 2), (3, 3)), "timm/resnet50.a1_in1k": ((3, 4, 6, 3), (1, 3, 1))}

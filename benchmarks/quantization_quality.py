@@ -15,8 +15,8 @@ from ai_edge_litert.interpreter import Interpreter
 from onnxruntime import quantization
 
 import snugnet
+from snugnet.data import Normalisation, read_samples
 from snugnet.formats import to_bytes
-from snugnet.jobs.data import Normalisation, read_samples
 
 
 def run_onnx(content, name, images):

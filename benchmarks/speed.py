@@ -17,7 +17,7 @@ from pathlib import Path
 
 import snugnet
 from snugnet.jobs.bench import Benchmark
-from snugnet.jobs.peers import PEERS
+from snugnet.verification.peers import PEERS
 
 SUITE = [
     "mobilenet_v2_224_int8",

@@ -10,9 +10,9 @@ from support import oracles, pytorch  # noqa: F401
 from support.shared import model_path, shared
 
 import snugnet
+from snugnet.data import Normalisation, read_samples
 from snugnet.formats import to_bytes
-from snugnet.jobs.data import Normalisation, read_samples
-from snugnet.targets.vela.compiler import compile_in_vela
+from snugnet.targets.ethos_u.vela import compile_in_vela
 
 SCRIPT = str(Path(__file__).parents[1] / "examples" / "cifarnet.py")
 EXAMPLE = runpy.run_path(SCRIPT)

@@ -9,7 +9,7 @@ from support.cli import refusal, succeeds
 
 import snugnet
 from snugnet.ir.ops import Pad
-from snugnet.jobs.peers import PEERS, open_peer
+from snugnet.verification.peers import PEERS, open_peer
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from snugnet.errors import ModelError
 from snugnet.formats import to_bytes
 from snugnet.ir import Model, ops
 from snugnet.ir.text import parse
-from snugnet.passes.lowering.tflite import lower_to_tflite
+from snugnet.passes.spelling.tflite import TO_TFLITE
 from snugnet.reference import evaluate
 
 QUANT = {"f32": "", "i8": "q(0.05, 0)", "u8": "q(0.05, 128)", "i16": "q(0.0005, 0)", "i32": ""}
@@ -186,7 +186,7 @@ def test_the_int16_curves_that_wrap_are_warned_of_and_converted_to_float(functio
 
     assert bool(consumers.warnings(model)) == (in_micro(model, greatest)[0] < 32000)
     model.graph.ops[0].rounding = ops.Rounding.FLOAT
-    lower_to_tflite(model.graph)
+    TO_TFLITE.run(model.graph)
     assert in_micro(model, greatest)[0] > 32000 and not consumers.warnings(model)
 
 

@@ -13,7 +13,7 @@ from snugnet.errors import VerificationError
 from snugnet.formats import to_bytes
 from snugnet.ir import Model
 from snugnet.ir.text import parse
-from snugnet.targets.vela.compiler import compile_in_vela
+from snugnet.targets.ethos_u.vela import compile_in_vela
 
 pytest.importorskip("ethosu")
 U55, U65, U85 = "ethos-u55-128", "ethos-u65-256", "ethos-u85-256"

@@ -14,7 +14,8 @@ from snugnet.errors import UnsupportedError, VerificationError
 from snugnet.formats import to_bytes
 from snugnet.ir import Model
 from snugnet.ir.text import parse
-from snugnet.passes.lowering import tflite
+from snugnet.passes.pipeline import Pipeline, edits
+from snugnet.passes.spelling import tflite
 
 SHAPE = (1, 3, 8, 8)
 BODY = "a = Conv<pads=[1,1,1,1]>(x, <8,3,3,3>, <8>); b = Relu(a); y = Conv<pads=[1,1,1,1]>(b, <4,8,3,3>, <4>)"
@@ -121,13 +122,13 @@ def test_refusals_name_the_cause_and_write_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("is_quantised", [False, True])
-def test_a_wrong_lowering_is_caught(is_quantised, tmp_path, monkeypatch):
-    def lower_with_flipped_weights(graph, lower=tflite.lower_to_tflite):
-        lower(graph)
+def test_a_wrong_spelling_is_caught(is_quantised, tmp_path, monkeypatch):
+    def flip_weights(graph):
         weights = next(op for op in graph if op.kind == "conv").weights
         weights.data = weights.data[..., ::-1]
 
-    monkeypatch.setattr(tflite, "lower_to_tflite", lower_with_flipped_weights)
+    faulty = Pipeline("faulty", (*tflite.TO_TFLITE.stages, edits(flip_weights)))
+    monkeypatch.setattr("snugnet.jobs.convert.stages.TO_TFLITE", faulty)
     model = network(SHAPE, BODY)
     with pytest.raises(VerificationError, match=r"tensor 'b.*differs"):
         snugnet.convert(snugnet.load(quantised(model, SHAPE, tmp_path) if is_quantised else model.SerializeToString()))
@@ -181,3 +182,12 @@ def test_tflite_models_run_in_onnx_runtime(name):
 def test_models_that_cannot_convert_are_refused_by_name(name, cause):
     with pytest.raises(UnsupportedError, match=cause):
         snugnet.convert(snugnet.load(model_path(name)))
+
+
+def test_a_sum_that_was_quantised_to_onnx_stays_quantised_in_tflite():
+    text = "(float[1,4,6,6] x) => (float[1,4,1,6] y) { a = Tanh(x)  s = ReduceSum<axes=[2]>(a)  y = Sigmoid(s) }"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 12]> g {text}')
+    samples = np.random.default_rng(0).normal(size=(8, 4, 6, 6)).astype("f4")
+    quantised = snugnet.quantize(snugnet.load(model.SerializeToString()), samples).model
+    kinds = [op.kind for op in snugnet.convert(quantised, quantized_io=True).model.graph]
+    assert "reduce_sum" in kinds and "dequantize" not in kinds

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from snugnet.data import Classes, Normalisation, read_labels, read_samples
+from snugnet.data.arrays import read_arrays, write_arrays
 from snugnet.errors import InputError
 from snugnet.ir.text import parse
-from snugnet.jobs.data import Classes, Normalisation, read_labels, read_samples
-from snugnet.jobs.data.arrays import read_arrays, write_arrays
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 

@@ -12,14 +12,14 @@ from support.shared import model_path
 
 import snugnet
 from snugnet import SnugnetError
+from snugnet.data import Sample
 from snugnet.formats import to_bytes
 from snugnet.ir import Model, ops
 from snugnet.ir.text import parse
-from snugnet.jobs.calibration.equalise import equalise
-from snugnet.jobs.calibration.ranges import Demand, RangeChooser
-from snugnet.jobs.calibration.rounding import WindowCovariance
-from snugnet.jobs.calibration.statistics import Histogram
-from snugnet.jobs.data import Sample
+from snugnet.quantizer.equalise import equalise
+from snugnet.quantizer.ranges import Demand, RangeChooser
+from snugnet.quantizer.rounding import WindowCovariance
+from snugnet.quantizer.statistics import Histogram
 from snugnet.reference import evaluate, evaluate_op
 
 FIRST = "channels_last=false"

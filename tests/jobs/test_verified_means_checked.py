@@ -11,7 +11,7 @@ from snugnet.errors import VerificationError
 from snugnet.ir import Model
 from snugnet.ir.text import parse
 from snugnet.jobs.convert import smaller
-from snugnet.jobs.verify import verify_rewrite
+from snugnet.verification.rewrites import verify_rewrite
 
 WIDE = """
     x = input : i8[1,4001,6000,3] q(0.5, -3)

@@ -13,8 +13,9 @@ from snugnet.errors import InputError, UnsupportedError, VerificationError
 from snugnet.formats import to_bytes
 from snugnet.ir import Model
 from snugnet.ir.text import parse
-from snugnet.jobs.verify import rewrites, verify_rewrite
-from snugnet.jobs.verify.verdict import mismatch
+from snugnet.verification import rewrites
+from snugnet.verification.rewrites import verify_rewrite
+from snugnet.verification.verdict import mismatch
 
 NETWORK = """
     x = input : i8[1,8,8,2] q(0.5, -3)

@@ -12,9 +12,9 @@ from snugnet.formats import load, to_bytes
 from snugnet.ir import Model, validate
 from snugnet.ir.text import outline, parse
 from snugnet.passes.engine import Applied, Editor, apply_rules, rewrite
-from snugnet.passes.fit import fit_to_format
 from snugnet.passes.legalise import alignment, islands, movement, strides
-from snugnet.passes.legalise.scales import finite_scales
+from snugnet.passes.scales import finite_scales
+from snugnet.passes.spelling.padding import spell_padding
 from snugnet.targets.rewrites import REWRITES, Rewrite
 
 ALL = [*REWRITES, Rewrite(strides.drop_idle_stride), Rewrite(alignment.align_channels(8))]
@@ -25,7 +25,7 @@ EXPECTED = {
     "large_pool": {"separate_max_pool", "turn_tall_pool", "average_by_regions"},
     "transposed_convolution": {"convolve_by_phase", "align_channels"},
     "blocks": {"transpose_blocks"},
-    "space_to_batch": {"transpose_into_batch", "transpose_out_of_batch"},
+    "space_to_batch": {"transpose_batch_blocks"},
     "nearest_resize": {"repeat_cells"},
     "gather": {"gather_filters", "scatter_filters", "gather_by_convolution", "gather_by_slices"},
     "shuffle": {"transpose_in_steps"},
@@ -45,7 +45,7 @@ def each_rewritten(model):
                 edit = Editor(result.graph)
                 edit.cursor = result.graph.ops[index]
                 if isinstance(each.apply(edit.cursor, edit), Applied):
-                    fit_to_format(result)
+                    spell_padding(result)
                     validate(result.graph)
                     yield each.rule.name, result
 

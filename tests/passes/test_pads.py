@@ -10,10 +10,10 @@ from snugnet.ir import Model
 from snugnet.ir.ops.window import same_pads
 from snugnet.ir.text import outline, parse
 from snugnet.passes.engine import rewrite
-from snugnet.passes.fit import fit_to_format
 from snugnet.passes.layout import LAYOUT_RULES
 from snugnet.passes.pads import Dialect, pad_rules, unfold_dilation, unfold_padding
 from snugnet.passes.pads.geometry import Sweep
+from snugnet.passes.spelling.padding import spell_padding
 
 ANY, ONNX, TFLITE, GROWING = Dialect(), Dialect.of("onnx"), Dialect.of("tflite"), Dialect.of("tflite", "memory")
 INT8 = """
@@ -361,7 +361,7 @@ def test_dilation_unfolds_and_folds_back():
 def test_fitting_to_tflite(layer, prefer, expected):
     before = parse(f"{FLOAT}\n y = {layer}\n return y")
     model = Model(before.copy(), "tflite")
-    fit_to_format(model, prefer=prefer)
+    spell_padding(model, prefer=prefer)
 
     assert kinds(model.graph) == expected
     assert not any(map(TFLITE.refusal, model.graph))

@@ -430,6 +430,65 @@ def tile(draw):
     draw.emit(ops.Tile([x], repeats=draw.sizes(len(x.shape), 1, 3)))
 
 
+def view(draw, kind):
+    shape = (draw.batch(), 1, draw.between(1, 5), draw.channels())
+    attributes = {
+        ops.Reshape: {"shape": draw.pick((-1,), (shape[0], -1), (shape[0], *shape[2:], 1))},
+        ops.Flatten: {"axis": draw.between(1, 3)},
+        ops.Squeeze: {"axes": (1,)},
+        ops.Unsqueeze: {"axes": (draw.between(0, 4),)},
+        ops.Identity: {},
+    }
+    draw.emit(kind([draw.input(shape)], **attributes[kind]))
+
+
+def expand(draw):
+    shape = draw.shape(2)
+    draw.emit(ops.Expand([draw.input([size if draw.chance() else 1 for size in shape])], shape=shape))
+
+
+def cast(draw):
+    x = draw.input(draw.shape())
+    x.type = TensorType(x.dtype, x.shape)
+    draw.emit(ops.Cast([x]), dtype=np.int32 if draw.dtype == np.float32 else np.float32)
+
+
+def select(draw):
+    shape = draw.shape()
+    condition = draw.graph.constant("condition", draw.rng.random(shape) < 0.5)
+    draw.emit(ops.Select([condition, draw.input(shape), draw.input(shape)]), dtype=draw.dtype)
+
+
+def shape_of(draw):
+    draw.emit(ops.ShapeOf([draw.input(draw.shape())]), dtype=np.int32)
+
+
+def fill(draw):
+    draw.emit(ops.Fill([], shape=draw.shape(), value=draw.between(-9, 9)), dtype=draw.dtype)
+
+
+def batch_norm(draw):
+    x = draw.input(draw.shape(2))
+    statistics = [draw.constant(x.shape[1:2]) for _ in range(3)]
+    variance = draw.graph.constant("variance", draw.rng.uniform(0.1, 2, x.shape[1]).astype(draw.dtype))
+    draw.emit(ops.BatchNorm([x, *statistics, variance]))
+
+
+def detection(draw):
+    boxes, classes = draw.between(5, 60), draw.between(1, 6)
+    anchors = draw.graph.constant("anchors", draw.rng.uniform(0.1, 0.9, (boxes, 4)).astype(np.float32))
+    op = ops.DetectionPostProcess(
+        [draw.input((1, boxes, 4)), draw.input((1, boxes, classes + 1)), anchors],
+        max_detections=draw.between(1, 10),
+        classes=classes,
+        score_threshold=0.3,
+        iou_threshold=draw.pick(0.3, 0.6),
+        box_scales=(10, 10, 5, 5),
+        regular_nms=draw.chance(),
+    )
+    draw.emit(op, dtype=np.float32)
+
+
 def depth_to_space(draw, free=False):
     block, attributes = draw.between(2, 4), _layout(draw, free)
     x = _image(draw, draw.sizes(2, 1, 6), block**2 * draw.between(1, 20), attributes)
@@ -529,3 +588,12 @@ for _build in (tile, space_to_batch, batch_to_space):
 for _build in (depth_to_space, space_to_depth):
     _register(_build.__name__, _build, "i8 f32", "u8", "i16")
     _register(f"any_{_build.__name__}", _build, neither="i8 f32", free=True)
+for _kind in (ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Identity):
+    _register(_kind.mnemonic(), view, "i8 f32", kind=_kind)
+_register("expand", expand, "i8 f32")
+_register("cast", cast, "i8 f32")
+_register("select", select, "f32")
+_register("shape_of", shape_of, "i8")
+_register("fill", fill, "f32")
+_register("batch_norm", batch_norm, neither="f32")
+_register("detection", detection, neither="f32")

@@ -13,8 +13,8 @@ from snugnet.exporter import footprint
 from snugnet.exporter.header import header_text
 from snugnet.exporter.module import Module
 from snugnet.files import PathLike, atomic_writers
-from snugnet.jobs.wording import columns
 from snugnet.plan.image import Image
+from snugnet.wording import columns
 
 _WORTH_COLLECTING = 16 << 20
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from snugnet.ir.graph import Graph
 from snugnet.ir.ops import Op, Rounding
 from snugnet.ir.ops.arithmetic import BinaryFunction, Reduction, UnaryFunction
 from snugnet.ir.ops.movement import Range
+from snugnet.ir.orders import simplest_transposition
 from snugnet.ir.types import Quant
 from snugnet.ir.value import Value
 
@@ -86,3 +87,24 @@ class Builder:
 
     def take(self, x: Value, indices: ArrayLike, axis: int) -> Value:
         return self.emit(ops.Gather([x, self.constant(indices, np.int32)], axis=axis))
+
+    def as_shape(self, x: Value, shape: Sequence[int]) -> Value:
+        """As `reshape`, with no operator where `x`, or the tensor that it was reshaped from, will do."""
+        maker = x.producer
+        source = maker.input if isinstance(maker, ops.Reshape) and maker.input.quant == x.quant else x
+        return next((each for each in (x, source) if each.shape == tuple(shape)), None) or self.reshape(source, shape)
+
+    def cut(self, x: Value, kept: Mapping[int, range]) -> Value:
+        """Only the indices in `kept`, on the axes that it names. The sizes must be known."""
+        spans = [kept.get(axis, range(size)) for axis, size in enumerate(x.sizes)]
+        if tuple(map(len, spans)) == x.sizes:
+            return x
+        return self.slice(x, [(span[0], span[-1] + 1, span.step if len(span) > 1 else 1) for span in spans])
+
+    def rearranged(self, x: Value, sizes: Sequence[int], order: Sequence[int], shape: Sequence[int]) -> Value:
+        """`x` seen as `sizes`, transposed by `order`, and seen as `shape`. Four axes suit the most runtimes."""
+        sizes, order = simplest_transposition(sizes, order)
+        if len(order) > 1:
+            ones = max(4 - len(order), 0)
+            x = self.transpose(self.as_shape(x, [1] * ones + sizes), [*range(ones), *(axis + ones for axis in order)])
+        return self.as_shape(x, shape)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
+from snugnet.ir import ops
 from snugnet.ir.builder import Builder
 from snugnet.ir.value import Value
 
@@ -50,3 +52,26 @@ def mish(make: Builder, x: Value) -> Value:
 
 def softsign(make: Builder, x: Value) -> Value:
     return make.binary("div", x, make.binary("add", make.unary("abs", x), 1))
+
+
+def space_to_batch(make: Builder, op: ops.SpaceToBatch) -> Value:
+    """By a pad and a transposition. The sizes must be known."""
+    count, x = len(op.blocks), op.input
+    if any(map(any, op.padding)):
+        widths = ((0, 0), *op.padding, *[(0, 0)] * (len(x.sizes) - count - 1))
+        x = make.emit(ops.Pad([x], widths=widths, fill=x.real_zero))
+    pairs = [size for pair in zip(op.output.sizes[1:], op.blocks, strict=False) for size in pair]
+    order = (*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2))
+    return make.rearranged(x, (x.sizes[0], *pairs, math.prod(x.sizes[count + 1 :])), order, op.output.sizes)
+
+
+def batch_to_space(make: Builder, op: ops.BatchToSpace) -> Value:
+    """By a transposition and a slice. The sizes must be known."""
+    count, batch = len(op.blocks), op.output.sizes[0]
+    spatial, rest = op.input.sizes[1 : count + 1], op.input.sizes[count + 1 :]
+    order = (count, *(axis for index in range(count) for axis in (count + 1 + index, index)), 2 * count + 1)
+    grown = [size * block for size, block in zip(spatial, op.blocks, strict=True)]
+    whole = make.rearranged(op.input, (*op.blocks, batch, *spatial, math.prod(rest)), order, (batch, *grown, *rest))
+    return make.cut(
+        whole, {axis: range(before, grown[axis - 1] - after) for axis, (before, after) in enumerate(op.crops, 1)}
+    )

@@ -101,3 +101,16 @@ def through_reshape(order: Order, before: Sizes, after: Sizes) -> Order | None:
             have, taken = have * length, taken + 1
         keys.append((head, place))
     return inverse(sorted(range(len(after)), key=keys.__getitem__))
+
+
+def simplest_transposition(sizes: Sequence[int], order: Sequence[int]) -> tuple[list[int], list[int]]:
+    """The same movement of cells, without axes of size 1, and with the axes that stay together merged."""
+    wide = [axis for axis in range(len(sizes)) if sizes[axis] > 1]
+    runs: list[list[int]] = []
+    for place in (wide.index(axis) for axis in order if axis in wide):
+        if runs and runs[-1][-1] == place - 1:
+            runs[-1].append(place)
+        else:
+            runs.append([place])
+    given = sorted(runs)
+    return [math.prod(sizes[wide[place]] for place in run) for run in given], [given.index(run) for run in runs]

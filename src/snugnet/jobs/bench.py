@@ -9,14 +9,14 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from snugnet.codegen.host import cpu_name
+from snugnet.data import Source, read_samples
 from snugnet.errors import InputError, SnugnetError, UnsupportedError
 from snugnet.ir import Array, Model
 from snugnet.jobs.arguments import require_model
-from snugnet.jobs.data import Source, read_samples
-from snugnet.jobs.peers import PEERS, Runner, open_peer
-from snugnet.jobs.verify.trials import Trial
 from snugnet.progress import track
 from snugnet.runtime import LayerTime, Session
+from snugnet.verification.peers import PEERS, Runner, open_peer
+from snugnet.verification.trials import Trial
 
 _ROUNDS = 5
 _SLOW_SECONDS = 0.3

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from snugnet import files, formats
+from snugnet.data.arrays import write_arrays
 from snugnet.errors import InputError, VerificationError
 from snugnet.ir import Array, Graph, Model, Quant, TensorType, Value, ops
 from snugnet.jobs.bench import Benchmark, bench
-from snugnet.jobs.data.arrays import write_arrays
 from snugnet.jobs.optimize import Rewritten, optimize
 from snugnet.jobs.run import Inference, run
 from snugnet.reference import evaluate

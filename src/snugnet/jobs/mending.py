@@ -12,7 +12,7 @@ def mend(model: Model, trace: Trace) -> None:
         mend_stored_sizes(model)
     elif model.format == "onnx":
         from snugnet.formats.onnx.repairs import separate_int8_constants
-        from snugnet.passes.lowering.onnx_runtime import suit_onnx_runtime
+        from snugnet.passes.spelling.onnx_runtime import suit_onnx_runtime
 
         for graph in model.graphs():
             apply_rules(graph, [suit_onnx_runtime], trace)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from snugnet.data import Source
 from snugnet.errors import InputError
 from snugnet.ir import Model
 from snugnet.jobs.arguments import require_model
 from snugnet.jobs.convert import Converted, convert
-from snugnet.jobs.data import Source
 
 
 def quantize(model: Model, calibration: Source, *, format: str | None = None, **options: Any) -> Converted:

@@ -8,10 +8,10 @@ from snugnet.ir import Model
 from snugnet.jobs.arguments import require_model
 from snugnet.jobs.mending import mend
 from snugnet.jobs.optimize.summary import Figures, Kept, Rewritten, Summary, micro_notes, rule_counts
-from snugnet.jobs.verify import verify_rewrite
 from snugnet.passes.engine import Trace
 from snugnet.passes.legalise.portable import make_portable
 from snugnet.passes.pads import unfold_dilation, unfold_padding
+from snugnet.verification.rewrites import verify_rewrite
 
 
 def unfold(model: Model, *, dilation: bool = False) -> Rewritten:

@@ -72,11 +72,10 @@ def fuse_activation(op: Unary, edit: Editor) -> Outcome:
 
 def split_activation(op: Op, edit: Editor) -> Outcome:
     """Make the activation that is fused into `op` an operator of its own."""
-    activation = op.attributes().get("activation", Activation.NONE)
+    activation = op.fused_activation
     if activation is Activation.NONE:
         return None
     result = op.output
     bare = op.clone(op.inputs, activation=Activation.NONE)
     unclamped = edit.emit(bare, f"{result.name}_unclamped", dtype=result.dtype, quant=result.quant)
-    op.name = ""
-    return edit.replace(op, clamp(unclamped, activation.bounds, Rounding.INTEGER))
+    return edit.replace(op, clamp(unclamped, activation.bounds, Rounding.INTEGER), keep_name=False)

@@ -13,7 +13,7 @@ import numpy as np
 from snugnet.errors import UnsupportedError
 from snugnet.ir import Op, Value
 from snugnet.ir.inference import refine_outputs
-from snugnet.ir.ops import Cast, Deferred, Dequantize, Identity, Opaque, Quantize, Reshape, ShapeOf
+from snugnet.ir.ops import Cast, Deferred, Dequantize, Identity, Quantize, Reshape, ShapeOf
 from snugnet.ir.types import element_count
 from snugnet.ir.validation import check_tensor
 from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Rule, rule
@@ -70,7 +70,7 @@ def _is_attribute(value: Value) -> bool:
 
 
 def _is_constant(op: Op) -> bool:
-    return all(value.data is not None for value in op.inputs) and not isinstance(op, Opaque | Deferred)
+    return all(value.data is not None for value in op.inputs) and not op.has_effects and not isinstance(op, Deferred)
 
 
 def _fold(op: Op, edit: Editor) -> Outcome:

@@ -10,19 +10,21 @@ from typing import Any, Generic, TypeVar
 from numpy.typing import ArrayLike, DTypeLike
 
 from snugnet.ir import Graph, Op, Quant, Value
+from snugnet.ir.builder import Builder
 from snugnet.ir.inference import refine_outputs
-from snugnet.ir.ops import Identity, Opaque
-from snugnet.record import Record
+from snugnet.ir.ops import Identity
 
 O = TypeVar("O", bound=Op)  # noqa: E741
 _EDITS_PER_OPERATOR = 1000
 
 
-class Applied(Record):
+@dataclass(frozen=True)
+class Applied:
     note: str = ""
 
 
-class Declined(Record):
+@dataclass(frozen=True)
+class Declined:
     """`about` is the operator that stays because of this, where that is not the one the rule was tried on."""
 
     reason: str
@@ -33,7 +35,8 @@ Outcome = Applied | Declined | None
 """None means that there was nothing for the rule to consider."""
 
 
-class Rule(Record, Generic[O]):
+@dataclass(frozen=True)
+class Rule(Generic[O]):
     name: str
     kinds: tuple[type[Op], ...]
     apply: Callable[[O, Editor], Outcome]
@@ -44,7 +47,8 @@ def rule(*kinds: type[Op]) -> Callable[[Callable[[O, Editor], Outcome]], Rule[O]
     return lambda function: Rule(function.__name__, kinds, function)
 
 
-class Event(Record):
+@dataclass(frozen=True)
+class Event:
     rule: str
     operator: str
     text: str
@@ -89,6 +93,23 @@ class Editor:
         """The operator that reads `value`, if nothing else does, the graph's caller included."""
         return next(iter(value.uses)) if len(value.uses) == 1 and not self.is_output(value) else None
 
+    def builder(self, op: Op) -> Replacement:
+        """Writes the operators that take the place of `op`."""
+        return Replacement(op, self)
+
+    @property
+    def make(self) -> Replacement:
+        """The builder for the operator that is being rewritten."""
+        assert self.cursor is not None
+        return self.builder(self.cursor)
+
+    def finish(self, op: Op, result: Value, note: str = "") -> Applied:
+        """Let `result`, which equals the output of `op`, be that output."""
+        maker = result.producer
+        if maker is None or result.uses:
+            return self.forward(op.output, result, note)
+        return self.replace(op, maker.clone(maker.inputs), note)
+
     def constant(self, stem: str, data: ArrayLike, quant: Quant | None = None) -> Value:
         return self.graph.constant(stem, data, quant)
 
@@ -113,6 +134,15 @@ class Editor:
         self._released.extend(op.outputs)
         self._touch(op)
 
+    def hoist(self, op: Op) -> None:
+        """Let an operator with one input run straight after that is made."""
+        maker = op.input.producer
+        place = self.graph.ops[0] if maker is None else self.graph.following(maker)
+        if place is not op:
+            self._remove(op)
+            self.graph.add(op, before=place)
+            self.revisit([op])
+
     def update(self, op: Op, *, input: Value | None = None, note: str = "", **changes: Any) -> Applied:
         """Change an operator's first `input`, all its `inputs`, or its attributes. Its outputs keep their values."""
         inputs = list(changes.pop("inputs", op.inputs))
@@ -128,9 +158,9 @@ class Editor:
         self._touch(op)
         return Applied(note)
 
-    def replace(self, old: Op, new: Op, note: str = "") -> Applied:
+    def replace(self, old: Op, new: Op, note: str = "", *, keep_name: bool = True) -> Applied:
         """Put `new`, which has no outputs yet, in the place of `old`, computing the same tensors."""
-        new.outputs, new.name = list(old.outputs), new.name or old.name
+        new.outputs, new.name = list(old.outputs), new.name or old.name * keep_name
         self.graph.add(new, before=old)
         if self.cursor is old:
             self.cursor = new
@@ -180,7 +210,7 @@ class Editor:
 
     def is_pinned(self, value: Value) -> bool:
         """Whether the tensor's name is part of an interface."""
-        return self.is_output(value) or any(isinstance(op, Opaque) and op.bodies for op in value.uses)
+        return self.is_output(value) or any(op.subgraphs for op in value.uses)
 
     def can_take_over(self, old: Value, new: Value) -> bool:
         """Whether forwarding a pinned `old` to `new` needs no Identity."""
@@ -221,13 +251,13 @@ class Editor:
         self._released.extend(op.inputs)
 
     def _sweep(self) -> None:
-        """Remove the operators that nothing reads any more. Opaque ones may have effects, and stay."""
+        """Remove the operators that nothing reads any more. Those with effects stay."""
         while self._released:
             value = self._released.pop()
             op = value.producer
             if op is None or op not in self.graph:
                 continue
-            if not isinstance(op, Opaque) and not any(out.uses or self.is_output(out) for out in op.outputs):
+            if not op.has_effects and not any(out.uses or self.is_output(out) for out in op.outputs):
                 self._remove(op)
             elif len(value.uses) == 1:
                 self.revisit([op, *value.uses])
@@ -240,6 +270,20 @@ class Editor:
             if op in self.graph:
                 return op
         return None
+
+
+class Replacement(Builder):
+    """Its operators round as `op` does, and are named after its output."""
+
+    def __init__(self, op: Op, edit: Editor) -> None:
+        super().__init__(edit.graph, op.output.name, op.rounding)
+        self._op, self._edit = op, edit
+
+    def _place(self, op: Op, dtype: DTypeLike | None, quant: Quant | None) -> None:
+        self._edit.emit(op, f"{self.stem}_{op.kind}", dtype=dtype, quant=quant)
+
+    def finish(self, result: Value, note: str = "") -> Applied:
+        return self._edit.finish(self._op, result, note)
 
 
 def apply_rules(graph: Graph, rules: Sequence[Rule[Any]], trace: Trace | None = None) -> Trace:

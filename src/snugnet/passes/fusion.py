@@ -17,7 +17,7 @@ from snugnet.passes.clamps import fuse_activation
 from snugnet.passes.constants import drop_identity
 from snugnet.passes.engine import Editor, Outcome, Rule, rule
 from snugnet.passes.operands import (
-    Layer,
+    Weighted,
     channel_axis,
     dequantised,
     real_constant,
@@ -69,13 +69,13 @@ def fold_into_layer(op: Op, edit: Editor) -> Outcome:
         return None
     for position, source in enumerate(op.inputs[: 2 if isinstance(op, Binary) else 1]):
         layer = source.producer
-        if not isinstance(layer, Layer) or layer.activation is not Activation.NONE:
+        if not isinstance(layer, Weighted) or layer.activation is not Activation.NONE:
             continue
         if edit.only_reader(source) is not op or source.shape is None or not layer.weights.type.is_static:
             continue
         affine = _channel_affine(op, position, len(source.shape) + channel_axis(layer), unit_count(layer))
         if affine is not None and (operands := _scaled_operands(layer, affine, edit)):
-            activation = op.attributes().get("activation", Activation.NONE)
+            activation = op.fused_activation
             return edit.replace(op, layer.clone([layer.input, *operands], activation=activation))
     return None
 
@@ -108,7 +108,7 @@ def _batch_norm_affine(op: BatchNorm) -> Affine | None:
     return factor, offset - mean * factor
 
 
-def _scaled_operands(layer: Layer, affine: Affine, edit: Editor) -> list[Value]:
+def _scaled_operands(layer: Weighted, affine: Affine, edit: Editor) -> list[Value]:
     """The weights and the bias with `affine` applied, or nothing where that cannot be done."""
     factor, offset = affine
     weights, dtype = layer.weights, layer.output.dtype
@@ -126,7 +126,7 @@ def _scaled_operands(layer: Layer, affine: Affine, edit: Editor) -> list[Value]:
     return [weights, edit.constant(stem, (bias.reshape(-1) * factor + offset).astype(dtype))]
 
 
-def _rescaled_weights(layer: Layer, factor: Array) -> tuple[Array, Quant] | None:
+def _rescaled_weights(layer: Weighted, factor: Array) -> tuple[Array, Quant] | None:
     """Dequantised weights take the factor into their scales, and its sign into their stored values."""
     stored, axis = dequantised(layer.weights), units_axis(layer)
     if stored is None or stored.data is None or stored.q.axis not in (None, axis) or stored.sizes[axis] != len(factor):
@@ -139,7 +139,7 @@ def _rescaled_weights(layer: Layer, factor: Array) -> tuple[Array, Quant] | None
     return (data.astype(stored.dtype), quant) if is_exact else None
 
 
-def _scaled_weights(layer: Layer, factor: Array) -> Array:
+def _scaled_weights(layer: Weighted, factor: Array) -> Array:
     weights = layer.weights.array
     if not isinstance(layer, FullyConnected) and layer.weight_layout is WeightLayout.IOK:
         grouped = weights.reshape(layer.groups, -1, weights.shape[1], math.prod(weights.shape[2:]))

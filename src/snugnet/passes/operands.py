@@ -12,7 +12,7 @@ from snugnet.ir.ops import Convolution, Dequantize, FullyConnected, WeightLayout
 from snugnet.passes.engine import Editor
 from snugnet.reference.parameters import weight_scales
 
-Layer = Convolution | FullyConnected
+Weighted = Convolution | FullyConnected
 """An operator with weights and an optional bias."""
 
 
@@ -79,18 +79,18 @@ def transposed_constant(edit: Editor, value: Value, order: Sequence[int]) -> Val
     return restored(edit, value, np.ascontiguousarray(data.transpose(order)), quant)
 
 
-def units_axis(layer: Layer) -> int:
+def units_axis(layer: Weighted) -> int:
     """The axis of the weights along which the output channels lie."""
     if isinstance(layer, FullyConnected):
         return int(layer.transposed)
     return layer.weight_layout.order(len(layer.strides) + 2)[0]
 
 
-def unit_count(layer: Layer) -> int:
+def unit_count(layer: Weighted) -> int:
     return layer.filter_shape[0] if isinstance(layer, Convolution) else layer.weights.sizes[units_axis(layer)]
 
 
-def channel_axis(layer: Layer) -> int:
+def channel_axis(layer: Weighted) -> int:
     """The axis of the output along which its channels lie, counted from the end."""
     return -1 if isinstance(layer, FullyConnected) or layer.channels_last else -1 - len(layer.strides)
 

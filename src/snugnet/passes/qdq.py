@@ -15,22 +15,15 @@ from snugnet.ir import Graph, Op, Quant, Value
 from snugnet.ir.ops import (
     Activation,
     ArgReduce,
-    AveragePool,
     Binary,
     Concat,
     Dequantize,
-    Gather,
-    GatherNd,
+    Int8Form,
     MatMul,
-    MaxPool,
     Pad,
     Quantize,
-    Reduce,
-    Resize,
     Rounding,
     ShapeOf,
-    Softmax,
-    Unary,
 )
 from snugnet.ir.types import value_range
 from snugnet.passes.activations import recognise_activation
@@ -39,7 +32,7 @@ from snugnet.passes.constants import FILE_CONSTANT_RULES
 from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Rule, Trace, apply_rules, rule
 from snugnet.passes.fusion import fold_into_layer, matmul_as_fully_connected
 from snugnet.passes.inlining import INLINING_RULES
-from snugnet.passes.operands import Layer, dequantised, real_constant
+from snugnet.passes.operands import Weighted, dequantised, real_constant
 from snugnet.passes.redundancy import merge_twins
 from snugnet.reference import evaluate_op
 from snugnet.reference.parameters import weight_scales
@@ -52,20 +45,6 @@ def collapse_qdq(graph: Graph, trace: Trace | None = None) -> Trace:
     if not any(isinstance(op, Quantize | Dequantize | MatMul) and op.rounding is Rounding.FLOAT for op in graph):
         return Trace() if trace is None else trace
     return apply_rules(graph, [*FILE_CONSTANT_RULES, *INLINING_RULES, *QDQ_RULES], trace)
-
-
-def selects_cells(op: Op) -> bool:
-    """Whether each output cell is one of the input's, chosen in a way that a rising function does not change."""
-    if op.attributes().get("activation", Activation.NONE) is not Activation.NONE:
-        return False
-    if isinstance(op, Reduce):
-        return op.function in ("max", "min")
-    return op.moves_data or isinstance(op, MaxPool | Concat) or (isinstance(op, Resize) and op.mode == "nearest")
-
-
-def data_inputs(op: Op) -> list[Value]:
-    """The inputs that are not indices."""
-    return op.inputs[:1] if isinstance(op, Gather | GatherNd) else op.inputs
 
 
 def _quantised_source(value: Value) -> Value | None:
@@ -90,7 +69,7 @@ def fold_quantised_constant(op: Op, edit: Editor) -> Outcome:
 @rule(Op)
 def sink_dequantize(op: Op, edit: Editor) -> Outcome:
     """Move and select quantised cells, and dequantise afterwards."""
-    if not op.inputs or dequantised(op.input) is None or not (selects_cells(op) or isinstance(op, ArgReduce | ShapeOf)):
+    if not op.inputs or dequantised(op.input) is None or not (op.selects_cells or isinstance(op, ArgReduce | ShapeOf)):
         return None
     maker, first = op.input.producer, dequantised(op.input)
     assert maker is not None and first is not None
@@ -99,8 +78,8 @@ def sink_dequantize(op: Op, edit: Editor) -> Outcome:
         return None
     if isinstance(op, ArgReduce | ShapeOf):
         return edit.update(op, input=first) if first.dtype.itemsize <= 2 else None
-    stored = [found for value in data_inputs(op) if (found := dequantised(value)) and _same_parameters(found, first)]
-    if len(stored) < len(data_inputs(op)):
+    stored = [found for value in op.data_inputs if (found := dequantised(value)) and _same_parameters(found, first)]
+    if len(stored) < len(op.data_inputs):
         return None
     moved = op.clone([*stored, *op.inputs[len(stored) :]])
     if isinstance(moved, Pad) and moved.mode == "constant":
@@ -127,17 +106,17 @@ def absorb_quantize(quantize: Quantize, edit: Editor) -> Outcome:
     readers = [reader for value in op.outputs for reader in value.uses]
     if any(map(edit.is_output, op.outputs)) or not all(isinstance(reader, Quantize) for reader in readers):
         return Declined(f"{op.label} stays in float, as its result is needed in float too", op)
-    if selects_cells(op):
+    if op.selects_cells:
         return _hoist(quantize, op, readers, edit)
     if not _are_bytes(result):
         return Declined(f"{op.label} stays in float, as its result is quantised to {result.dtype}", op)
     if (bounds := clamp_bounds(op)) and bounds[0] <= bounds[1] and _quantised_source(op.input) is None:
         unclamped = _quantised_like(result, op.input, edit)
         return edit.replace(quantize, clamp(unclamped, bounds, Rounding.FLOAT))
-    collapsed = _quantised_layer(op, result, edit) if isinstance(op, Layer) else _quantised_function(op, edit)
+    collapsed = _quantised_layer(op, result, edit) if isinstance(op, Weighted) else _quantised_function(op, edit)
     if isinstance(collapsed, str):
         return Declined(f"{op.label} stays in float, as {collapsed}", op)
-    activation = collapsed.attributes().get("activation", Activation.NONE)
+    activation = collapsed.fused_activation
     if activation is Activation.NONE:
         return edit.replace(quantize, collapsed)
     # A fused activation rounds its bounds away from zero. `fuse_activation` puts it back where that is the same.
@@ -170,7 +149,7 @@ def _hoist(quantize: Quantize, op: Op, readers: list[Op], edit: Editor) -> Outco
             return stored
         return _quantised_like(result, real, edit, before=op)
 
-    inputs = [quantised(value) for value in data_inputs(op)]
+    inputs = [quantised(value) for value in op.data_inputs]
     moved = op.clone([*inputs, *op.inputs[len(inputs) :]], rounding=Rounding.FLOAT)
     if isinstance(moved, Pad):
         moved.fill = stored_number(moved.fill, result, Rounding.FLOAT)
@@ -184,9 +163,7 @@ def _hoist(quantize: Quantize, op: Op, readers: list[Op], edit: Editor) -> Outco
 
 def _quantised_function(op: Op, edit: Editor) -> Op | str:
     """`op` on quantised inputs, or why there is no such operator."""
-    is_mean = isinstance(op, Reduce) and op.function == "mean"
-    is_softmax = isinstance(op, Softmax) and not op.log
-    if not (is_mean or is_softmax or isinstance(op, Unary | Binary | MatMul | AveragePool | MaxPool | Resize)):
+    if op.int8_form is Int8Form.NONE:
         return "it has no quantised form"
     inputs: list[Value] = []
     for value in op.inputs:
@@ -212,7 +189,7 @@ def _exactly_quantised(constant: Value, op: Op, edit: Editor) -> Value | None:
     return edit.constant(constant.name, stored, Quant.of(magnitude, middle))
 
 
-def _quantised_layer(layer: Layer, result: Value, edit: Editor) -> Op | str:
+def _quantised_layer(layer: Weighted, result: Value, edit: Editor) -> Op | str:
     """`layer` on quantised inputs, or why there is no such operator."""
     source, weights = _quantised_source(layer.input), dequantised(layer.weights)
     if source is None or not _are_bytes(source):

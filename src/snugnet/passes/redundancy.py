@@ -14,14 +14,8 @@ def merge_twins(op: Op, edit: Editor) -> Outcome:
     if len(twins) < 2:
         return None
     # Which twin runs first is not known, so the one that stays goes straight after the tensor's producer.
-    maker = op.input.producer
-    place = edit.graph.ops[0] if maker is None else edit.graph.following(maker)
     first, *others = twins
-    if place is not first:
-        first = first.clone(first.inputs, outputs=first.outputs)
-        edit.graph.add(first, before=place)
-        edit.graph.remove(twins[0])
-        edit.revisit([first])
+    edit.hoist(first)
     for other in others:
         outcome = edit.forward(other.output, first.output)
     return outcome

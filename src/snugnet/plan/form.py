@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from snugnet.errors import InputError, UnsupportedError
 from snugnet.formats import without_calls
 from snugnet.ir import Graph, Model, Shape, is_quantized, ops, validate
 from snugnet.ir.ops import Rounding
 from snugnet.passes.constants import CONSTANT_RULES
-from snugnet.passes.engine import Applied, Editor, Outcome, apply_rules, rule
+from snugnet.passes.engine import Editor, Outcome, rule
+from snugnet.passes.layout import to_channels_last
 from snugnet.passes.pads import PAD_RULES
+from snugnet.passes.pipeline import Pipeline, edits, rules
+from snugnet.passes.pipelines import COLLAPSE_QDQ
+from snugnet.passes.spelling.axes import reduce_adjacent_axes, work_on_last_axis
 from snugnet.plan.tables import tabulate
 from snugnet.reference import refusal
 
@@ -43,21 +46,12 @@ def kernel_form(model: Model, arithmetic: str | None, shapes: Sequence[Shape | N
     graph = without_calls(model).graph.copy()
     graph.freeze_defaults()
     _set_input_shapes(graph, shapes)
-    if any(op.rounding is Rounding.FLOAT for op in graph):
-        from snugnet.passes.qdq import collapse_qdq
-
-        collapse_qdq(graph)
-    apply_rules(graph, CONSTANT_RULES)
-    for op in graph:
-        if reason := refusal(op):
-            raise UnsupportedError(f"{op.label} cannot run: {reason}")
-    _make_channels_last(graph)
-    apply_rules(graph, [*CONSTANT_RULES, *PAD_RULES, _work_on_last_axes])
-    for op in graph:
-        if arithmetic is not None and rounding in op.roundings and is_quantized(op.output):
+    _TO_KERNELS.run(graph)
+    for op in graph if arithmetic is not None else ():
+        if rounding in op.roundings and is_quantized(op.output):
             op.rounding = rounding
     if tables:
-        tabulate(graph)
+        _TABULATED.run(graph)
     # No plan is written back, and a cached one should not need the readers' modules.
     graph.forget_sources()
     return graph
@@ -78,32 +72,34 @@ def _set_input_shapes(graph: Graph, shapes: Sequence[Shape | None]) -> None:
     validate(graph)
 
 
-def _make_channels_last(graph: Graph) -> None:
-    turns = [op for op in graph if isinstance(op, ops.Transpose)]
-    inner = any(op.input.producer is not None for op in turns)
-    if inner or any(isinstance(op, ops.Spatial) and not op.channels_last for op in graph):
-        from snugnet.passes.layout import to_channels_last
+def _refuse_what_cannot_run(graph: Graph) -> None:
+    for op in graph:
+        if reason := refusal(op):
+            raise UnsupportedError(f"{op.label} cannot run: {reason}")
 
+
+def _make_channels_last(graph: Graph) -> None:
+    inner = any(isinstance(op, ops.Transpose) and op.input.producer is not None for op in graph)
+    if inner or any(isinstance(op, ops.Spatial) and not op.channels_last for op in graph):
         to_channels_last(graph)
 
 
-@rule(ops.Softmax, ops.Reduce)
-def _work_on_last_axes(op: ops.Softmax | ops.Reduce, edit: Editor) -> Outcome:
-    """The kernels take a softmax along the last axis, and a reduction over adjacent axes."""
-    rank = op.input.type.rank
-    axes = [op.axis] if isinstance(op, ops.Softmax) else sorted(op.axes)
-    if rank is None or not axes or not is_quantized(op.input):
+@rule(ops.AlongAxis, ops.Reduce)
+def _suit_axes_to_kernels(op: ops.AlongAxis | ops.Reduce, edit: Editor) -> Outcome:
+    """The reference takes any axes."""
+    if not is_quantized(op.input):
         return None
-    if axes[-1] - axes[0] < len(axes) and (isinstance(op, ops.Reduce) or axes[0] == rank - 1):
-        return None
-    order = (*(axis for axis in range(rank) if axis not in axes), *axes)
-    turned = edit.emit(ops.Transpose([op.input], order=order))
-    last = tuple(range(rank - len(axes), rank))
-    moved = replace(
-        op, inputs=[turned], outputs=[], **({"axis": rank - 1} if isinstance(op, ops.Softmax) else {"axes": last})
-    )
-    if isinstance(op, ops.Reduce) and not op.keep_dims:
-        return edit.replace(op, moved)
-    result = edit.emit(moved, dtype=op.output.dtype, quant=op.output.quant)
-    edit.replace(op, ops.Transpose([result], order=tuple(order.index(axis) for axis in range(rank))))
-    return Applied()
+    return reduce_adjacent_axes.apply(op, edit) if isinstance(op, ops.Reduce) else work_on_last_axis.apply(op, edit)
+
+
+_TO_KERNELS = Pipeline(
+    "to kernels",
+    (
+        COLLAPSE_QDQ,
+        rules("fold constants", CONSTANT_RULES),
+        edits(_refuse_what_cannot_run),
+        edits(_make_channels_last),
+        rules("fold pads", [*CONSTANT_RULES, *PAD_RULES, _suit_axes_to_kernels]),
+    ),
+)
+_TABULATED = Pipeline("tabulated", (edits(tabulate),))

@@ -8,8 +8,7 @@ from typing import TypeGuard
 import numpy as np
 
 from snugnet.ir import Op, is_quantized, ops
-
-Weighted = ops.Convolution | ops.FullyConnected
+from snugnet.passes.operands import Weighted
 
 _MOST_PHASES = 4096
 """Of a transposed convolution. Each has its own packed weights and its own step, however small the output is."""

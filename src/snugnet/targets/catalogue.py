@@ -10,8 +10,8 @@ from pathlib import Path
 
 from snugnet.errors import InputError
 from snugnet.files import PathLike, read_text
-from snugnet.targets.cost.hardware import ACCELERATORS
 from snugnet.targets.description import parse_target, suggestion
+from snugnet.targets.ethos_u.hardware import ACCELERATORS
 from snugnet.targets.target import Target
 
 TargetLike = Target | PathLike

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from snugnet.consumers import runs_in_micro
 from snugnet.ir import Format, Graph, Op
 from snugnet.passes.constants import drop_identity
 from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Rule, Trace, apply_rules
-from snugnet.passes.fit import fit_rule
 from snugnet.passes.layout.rules import merge_views
-from snugnet.passes.legalise.scales import finite_scales
 from snugnet.passes.legalise.strides import drop_idle_stride
-from snugnet.targets.cost.estimate import Estimate, estimate
+from snugnet.passes.scales import finite_scales
+from snugnet.passes.spelling.padding import padding_rule
+from snugnet.targets.compiler import Compiler
+from snugnet.targets.compilers import compiler_for
+from snugnet.targets.estimate import Estimate
 from snugnet.targets.neighbourhood import cut_out, neighbours
 from snugnet.targets.placement import place, refusal
 from snugnet.targets.rewrites import REWRITES, Rewrite
 from snugnet.targets.target import Target
-from snugnet.targets.vela.defects import defects, has_defect
 
 _LOOKAHEAD = 2
 """How many further rewrites a trial may make of what the first one leaves."""
@@ -61,6 +63,10 @@ class Chooser:
     judge: Judge | None = None
     _settled: dict[Op, tuple[frozenset[Op], Outcome]] = field(default_factory=dict)
 
+    @cached_property
+    def _compiler(self) -> Compiler:
+        return compiler_for(self.target)
+
     def rewrite(self, graph: Graph, rewrites: Sequence[Rewrite], trace: Trace) -> None:
         """Apply the best of `rewrites` to each operator, where that is better than none."""
         self._settled.clear()
@@ -73,14 +79,19 @@ class Chooser:
         def choose(op: Op, edit: Editor) -> Outcome:
             return None if depth < 0 or op in fixed else self._choose(op, edit, rewrites, depth)
 
-        always: list[Rule[Any]] = [fit_rule(self.format), drop_idle_stride, finite_scales, drop_identity, merge_views]
+        always: list[Rule[Any]] = [
+            padding_rule(self.format),
+            drop_idle_stride,
+            finite_scales,
+            drop_identity,
+            merge_views,
+        ]
         return [*always, Rule("choose", (Op,), choose)]
 
     def _choose(self, op: Op, edit: Editor, rewrites: Sequence[Rewrite], depth: int) -> Outcome:
         candidates = [each for each in rewrites if isinstance(op, each.rule.kinds)]
-        if candidates and not (refusal(op, self.target) or has_defect(op, self.target)):
-            # Only an Ethos-U's speed is known well enough to rewrite for it.
-            candidates = [each for each in candidates if self.target.vela and each.may_speed_up(op)]
+        if candidates and not (refusal(op, self.target) or self._compiler.has_defect(op)):
+            candidates = [each for each in candidates if self._compiler.knows_speed and each.may_speed_up(op)]
         if not candidates:
             return None
         members = neighbours(op)
@@ -127,9 +138,9 @@ class Chooser:
 
     def _assess(self, graph: Graph) -> tuple[Score, Estimate]:
         placements = place(graph, self.target)
-        cost = estimate(graph, placements, self.target)
+        cost = self._compiler.estimate(graph, placements)
         on_cpu = sum(not placement.on_npu for placement in placements.values())
-        return Score(len(defects(graph, placements, self.target)), on_cpu, cost.total, cost.sram_bytes), cost
+        return Score(len(self._compiler.defects(graph, placements)), on_cpu, cost.total, cost.sram_bytes), cost
 
     def _best(self, trials: list[Trial]) -> Trial | None:
         def rank(trial: Trial) -> tuple[float, ...]:
@@ -145,6 +156,6 @@ class Chooser:
     def _is_gain(self, old: Score, new: Score) -> bool:
         if new.faults != old.faults:
             return new.faults < old.faults
-        if self.target.vela is None or (self.saves_memory and new.sram_bytes > old.sram_bytes):
+        if not self._compiler.knows_speed or (self.saves_memory and new.sram_bytes > old.sram_bytes):
             return False
         return new.cycles + new.doubt < old.cycles and new.doubt > 0

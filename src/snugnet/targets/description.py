@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from snugnet.errors import InputError
 from snugnet.ir import Op, ops
 from snugnet.ir.text.vocabulary import spellings
-from snugnet.targets.cost.hardware import ACCELERATORS
+from snugnet.targets.ethos_u.hardware import ACCELERATORS
 from snugnet.targets.measures import MEASURES, Measure, Reading
 from snugnet.targets.target import Condition, Limit, Target
 

@@ -11,11 +11,12 @@ from snugnet.passes.engine import Trace, apply_rules
 from snugnet.passes.legalise.alignment import align_channels
 from snugnet.progress import track
 from snugnet.targets.choice import Chooser, Judge, Trial
+from snugnet.targets.compiler import Compiled
+from snugnet.targets.compilers import compiler_for
 from snugnet.targets.outlook import require_an_npu
 from snugnet.targets.rewrites import REWRITES, SHUFFLES
 from snugnet.targets.target import Target
 from snugnet.targets.tuning import Tuner
-from snugnet.targets.vela.compiler import Compiled
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,8 @@ class Fitting:
     def __post_init__(self) -> None:
         if self.require_npu:
             require_an_npu(self.target)
-        if self.tune and self.target.vela is None:
-            raise InputError(f"--tune runs Arm's Vela, so it needs an Ethos-U target, not {self.target.name}")
+        if self.tune:
+            compiler_for(self.target).require_installed()
         if self.align_channels and self.target.channel_alignment == 1:
             raise InputError(f"--align-channels needs a target with a channel_alignment; {self.target.name} has none")
 
@@ -42,7 +43,7 @@ class Fitting:
             hint = f"snugnet convert MODEL -o OUT.{wanted} --target {name}"
             raise UnsupportedError(f"the compiler for {name} reads .{wanted} files only; use: {hint}")
 
-    def prepared(self, model: Model) -> tuple[Model, Trace]:
+    def with_merged_shuffles(self, model: Model) -> tuple[Model, Trace]:
         """A copy in which channel shuffles are merged. That comes first: moving transposes breaks their chains up."""
         if not self.target.has_npu:
             return model, Trace()
@@ -75,7 +76,6 @@ class Fitting:
         """Vela judges each choice in its neighbourhood. A whole model can behave otherwise, so it then judges the
         result against the estimate's choices, and against making only the rewrites that are needed.
         """
-        assert self.target.vela is not None
         choices = 0
 
         def count_choice(trials: list[Trial]) -> list[Trial]:
@@ -85,7 +85,7 @@ class Fitting:
 
         self._choose(model.copy(), Trace(), count_choice)
         ticks = track(range(choices + 4), "Tuning in Vela")
-        tuner = Tuner(self.target.vela, ticks)
+        tuner = Tuner(compiler_for(self.target), ticks)
         results: list[tuple[Compiled, Judge | None]] = []
         for judge in (None, _only_if_needed, tuner):
             next(ticks, None)

@@ -42,7 +42,7 @@ def _measure(gives: type[Reading], meaning: str, *kinds: type[Op]) -> Callable[[
     return register
 
 
-def data_inputs(op: Op) -> list[Value]:
+def _input_maps(op: Op) -> list[Value]:
     """The inputs that are feature maps, and not weights, indices or sizes."""
     if isinstance(op, ops.Opaque):
         return [value for value in op.inputs if value.data is None][:1]
@@ -52,7 +52,7 @@ def data_inputs(op: Op) -> list[Value]:
 
 
 def _feature_maps(op: Op) -> list[Value]:
-    return [*data_inputs(op), *op.outputs]
+    return [*_input_maps(op), *op.outputs]
 
 
 def _sizes(value: Value) -> tuple[int, ...]:
@@ -74,7 +74,7 @@ def dtype(op: Op) -> list[Reading]:
 
 @_measure(str, "the type of each input", Op)
 def input_dtype(op: Op) -> list[Reading]:
-    return [str(value.dtype) for value in data_inputs(op)]
+    return [str(value.dtype) for value in _input_maps(op)]
 
 
 @_measure(bool, "whether every size is a number", Op)
@@ -95,7 +95,7 @@ def same_quantisation(op: Op) -> bool:
 
 @_measure(int, "the zero point of each input", Op)
 def zero_point(op: Op) -> list[Reading]:
-    return [point for value in data_inputs(op) if value.quant for point in value.quant.zero_points]
+    return [point for value in _input_maps(op) if value.quant for point in value.quant.zero_points]
 
 
 @_measure(int, "the zero point of each output", Op)
@@ -111,23 +111,25 @@ def greatest_scale(op: Op) -> float:
 
 @_measure(int, "the input's number of axes", Op)
 def rank(op: Op) -> list[Reading]:
-    return [len(_sizes(value)) for value in data_inputs(op)]
+    return [len(_sizes(value)) for value in _input_maps(op)]
 
 
 @_measure(int, "the product of the input's sizes before the last three", Op)
 def batch(op: Op) -> list[Reading]:
-    return [math.prod(_sizes(value)[:-3]) for value in data_inputs(op)]
+    return [math.prod(_sizes(value)[:-3]) for value in _input_maps(op)]
 
 
 @_measure(int, "the input's channels", Op)
 def channels(op: Op) -> list[Reading]:
-    axis = op.axis if isinstance(op, ops.Softmax) else 1 if isinstance(op, ops.Spatial) and not op.channels_last else -1
-    return [(_sizes(value) or (1, 1))[axis] for value in data_inputs(op)]
+    axis = (
+        op.axis if isinstance(op, ops.AlongAxis) else 1 if isinstance(op, ops.Spatial) and not op.channels_last else -1
+    )
+    return [(_sizes(value) or (1, 1))[axis] for value in _input_maps(op)]
 
 
 @_measure(int, "the input's elements", Op)
 def elements(op: Op) -> list[Reading]:
-    return [known_product(value.shape) for value in data_inputs(op)]
+    return [known_product(value.shape) for value in _input_maps(op)]
 
 
 @_measure(int, "the input's elements for each channel", Op)
@@ -315,8 +317,8 @@ def reduces_volume_depth(op: ops.Reduce) -> bool:
     return len(_sizes(op.input)) - 1 in op.axes and 1 not in _nhwc(op.input)[1:]
 
 
-@_measure(bool, "whether it works along the last axis", ops.ArgReduce, ops.Softmax, ops.Concat, ops.Split)
-def last_axis(op: ops.ArgReduce | ops.Softmax | ops.Concat | ops.Split) -> bool:
+@_measure(bool, "whether it works along the last axis", ops.ArgReduce, ops.AlongAxis, ops.Concat, ops.Split)
+def last_axis(op: ops.ArgReduce | ops.AlongAxis | ops.Concat | ops.Split) -> bool:
     return op.axis == len(_sizes(op.input)) - 1
 
 

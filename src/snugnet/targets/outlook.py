@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from snugnet.consumers.vela.patterns import COMPILED
 from snugnet.errors import InputError, VerificationError
 from snugnet.ir import Graph, Model, Op
-from snugnet.passes.constants import FILE_CONSTANT_RULES
-from snugnet.passes.engine import apply_rules
-from snugnet.passes.qdq import collapse_qdq
-from snugnet.targets.cost.estimate import alignment_waste, estimate
-from snugnet.targets.cost.lowering import has_cost
-from snugnet.targets.placement import Placement, place
+from snugnet.passes.pipelines import AS_COMPILED
+from snugnet.targets.compilers import compiler_for
+from snugnet.targets.estimate import alignment_waste
+from snugnet.targets.placement import place
+from snugnet.targets.places import Placement
 from snugnet.targets.target import Target
-from snugnet.targets.vela.defects import defects, interface_defects
 
 _MOST_NAMED = 3
 
@@ -44,9 +41,9 @@ class Outlook:
     @classmethod
     def of(cls, model: Model, target: Target) -> Outlook:
         graph, twins = _as_compiled(model, target)
-        placements = place(graph, target)
-        no_estimate = _why_no_estimate(model, placements) if target.vela else None
-        cost = estimate(graph, placements, target) if target.vela and not no_estimate else None
+        placements, compiler = place(graph, target), compiler_for(target)
+        no_estimate = compiler.why_no_estimate(model, placements)
+        cost = compiler.estimate(graph, placements) if compiler.knows_speed and not no_estimate else None
         # Where several operators became one, the cost goes to one of them, and to the one of that kind if there is one.
         bearers = {twin: op for op, twin in sorted(twins.items(), key=lambda pair: pair[0].kind == pair[1].kind)}
         own = {op: twin for twin, op in bearers.items()}
@@ -54,7 +51,7 @@ class Outlook:
         return cls(
             target,
             {op: placements[twins[op]] if op in twins else _UNUSED for op in model.graph},
-            (*map(str, defects(graph, placements, target)), *_other_defects(model, target)),
+            (*map(str, compiler.defects(graph, placements)), *_other_defects(model, target)),
             {op: cost.cycles.get(twin, 0) for op, twin in own.items()} if cost else None,
             cost.sram_bytes if cost else None,
             {op: alignment_waste(twin, target.channel_alignment) for op, twin in delegated.items()},
@@ -96,23 +93,11 @@ def require_an_npu(target: Target) -> None:
 
 
 def _other_defects(model: Model, target: Target) -> list[str]:
-    """Those of the interface and of the other graphs, which Vela compiles too."""
-    if target.vela is None:
-        return []
+    """Those of the interface and of the other graphs, which are compiled too."""
+    compiler = compiler_for(target)
     others = (graph for graph in model.graphs() if graph is not model.graph and model.format == "tflite")
-    found = (str(each) for graph in others for each in defects(graph, place(graph, target), target))
-    return [*interface_defects(model.graph, target), *found]
-
-
-def _why_no_estimate(model: Model, placements: dict[Op, Placement]) -> str | None:
-    if model.format != "tflite":
-        return "they depend on the layout, which a conversion to TFLite changes"
-    for op, placement in placements.items():
-        if op.kind == COMPILED:
-            return "Vela has compiled the model already"
-        if placement.subgraph is not None and not has_cost(op):
-            return f"the cost of {op.label} on the NPU is not known"
-    return None
+    found = (str(each) for graph in others for each in compiler.defects(graph, place(graph, target)))
+    return [*compiler.interface_defects(model.graph), *found]
 
 
 def _as_compiled(model: Model, target: Target) -> tuple[Graph, dict[Op, Op]]:
@@ -123,8 +108,7 @@ def _as_compiled(model: Model, target: Target) -> tuple[Graph, dict[Op, Op]]:
     if model.format == "tflite" or not target.has_npu:
         return model.graph, {op: op for op in model.graph}
     graph = model.graph.copy()
-    apply_rules(graph, FILE_CONSTANT_RULES)
-    collapse_qdq(graph)
+    AS_COMPILED.run(graph)
     makers = {value.name: op for op in graph for value in op.outputs}
     twins: dict[Op, Op] = {}
     for op in reversed(model.graph.ops):

@@ -11,6 +11,7 @@ from snugnet.ir import Op, ops
 from snugnet.passes.engine import Editor, Outcome, Rule
 from snugnet.passes.legalise import convolutions, islands, means, movement, pools, selection, strides, types
 from snugnet.passes.shuffles import merge_channel_shuffle
+from snugnet.passes.spelling.movement import transpose_batch_blocks
 
 _FEW_CHANNELS = 16
 """Up to here a layer leaves so much of the MAC array idle that more arithmetic may take less time."""
@@ -64,8 +65,7 @@ REWRITES = [
     Rewrite(pools.turn_tall_pool),
     Rewrite(pools.pad_explicitly),
     Rewrite(movement.transpose_blocks),
-    Rewrite(movement.transpose_into_batch),
-    Rewrite(movement.transpose_out_of_batch),
+    Rewrite(transpose_batch_blocks),
     Rewrite(movement.repeat_cells),
     Rewrite(movement.resize_batch_as_channels),
     Rewrite(movement.drop_idle_resize),

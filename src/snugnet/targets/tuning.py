@@ -10,7 +10,7 @@ from snugnet import formats
 from snugnet.errors import UnsupportedError
 from snugnet.ir import Model
 from snugnet.targets.choice import Trial
-from snugnet.targets.vela.compiler import Compiled, compile_in_vela, vela_command
+from snugnet.targets.compiler import Compiled, Compiler
 
 _HOPELESS = 2.0
 """A trial is not compiled if its estimate is this many times the best one's."""
@@ -21,9 +21,8 @@ _LEAST_GAIN = 0.01
 class Tuner:
     """A judge for `Chooser`. `ticks` advances once for each choice."""
 
-    def __init__(self, accelerator: str, ticks: Iterator[object]) -> None:
-        vela_command()
-        self.accelerator, self.ticks = accelerator, ticks
+    def __init__(self, compiler: Compiler, ticks: Iterator[object]) -> None:
+        self.compiler, self.ticks = compiler, ticks
         self._known: dict[bytes, Compiled | None] = {}
 
     def compile(self, model: Model) -> Compiled | None:
@@ -33,7 +32,7 @@ class Tuner:
             return None
         key = hashlib.sha256(content).digest()
         if key not in self._known:
-            self._known[key] = compile_in_vela(content, self.accelerator)
+            self._known[key] = self.compiler.compile(content)
         return self._known[key]
 
     def __call__(self, trials: list[Trial]) -> list[Trial]:

@@ -79,7 +79,7 @@ def _show_layers(result: Benchmark) -> None:
 
 
 def _show_peers(result: Benchmark) -> None:
-    from snugnet.jobs.peers import PEERS
+    from snugnet.verification.peers import PEERS
 
     times = {"snugnet": result.seconds} | {PEERS[name].title: seconds for name, seconds in result.peers.items()}
     rows = [(name, _milliseconds(seconds), f"{seconds / result.seconds:.2f}×") for name, seconds in times.items()]

@@ -12,9 +12,9 @@ from snugnet.cli import options, output
 from snugnet.errors import InputError
 
 if TYPE_CHECKING:
+    from snugnet.data.classes import Prediction
     from snugnet.ir import Array, Graph, Value
     from snugnet.jobs.run import Inference
-    from snugnet.jobs.run.classes import Prediction
 
 _MOST_VALUES_SHOWN = 16
 
@@ -58,7 +58,7 @@ def command(
         raise click.UsageError("Missing option '--input'.")
     if len(inputs) > 1 and further:
         raise click.UsageError("Give --input before every file, or once before all of them.")
-    from snugnet.jobs.data.arrays import check_array_file_name
+    from snugnet.data.arrays import check_array_file_name
     from snugnet.jobs.run import inferences
 
     model = snugnet.load(source)
@@ -97,7 +97,7 @@ def _rows(graph: Graph, result: Inference) -> list[tuple[str, str, str]]:
 
 
 def _summary(value: Value, array: Array) -> str:
-    from snugnet.jobs.run.classes import real_values
+    from snugnet.data.classes import real_values
 
     real = real_values(value, array)
     if real.size <= _MOST_VALUES_SHOWN:
@@ -115,7 +115,7 @@ def _save(runs: list[dict[str, Array]], path: Path) -> None:
     """The outputs of several runs are joined on the batch axis."""
     import numpy as np
 
-    from snugnet.jobs.data.arrays import write_arrays
+    from snugnet.data.arrays import write_arrays
 
     joined = {}
     for name in list(runs[0]):

@@ -32,7 +32,7 @@ class Labeller:
             return False
         chain = [value]
         while (op := chain[-1].producer) is not None and not isinstance(op, ops.Opaque):
-            copies = (op.moves_data or isinstance(op, ops.MaxPool)) and len(op.inputs) == len(op.outputs) == 1
+            copies = op.picks_cells and len(op.inputs) == len(op.outputs) == 1
             if not copies or not quant.per_tensor or op.input.quant is not None or len(op.input.uses) > 1:
                 return False
             chain.append(op.input)

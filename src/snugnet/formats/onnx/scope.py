@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from snugnet.formats.onnx.encoders import Operand
+from snugnet.formats.onnx.encoders import NodeInput
 from snugnet.formats.onnx.records import GraphRecord, TensorRecord
 from snugnet.ir import Array, Value
 
@@ -63,7 +63,7 @@ class Scope:
     def has(self, value: Value) -> bool:
         return value in self._of
 
-    def name_of(self, operand: Operand, *, pinned: bool = False) -> str:
+    def name_of(self, operand: NodeInput, *, pinned: bool = False) -> str:
         """The name under which a node reads an operand."""
         if operand is None:
             return ""

@@ -17,12 +17,13 @@ INT32_MAX = 2**31 - 1
 
 @dataclass(frozen=True)
 class Entry:
-    """An array among the operands is a constant that the writer names."""
+    """An array among the operands is a constant that the writer names. `version` is the least that it needs."""
 
     name: str
     operands: Sequence[Value | Array | None]
     options: Table = field(default_factory=dict)
     custom_options: bytes | None = None
+    version: int = 1
 
 
 def require(condition: object, refusal: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NoReturn
 
 from snugnet.errors import ModelError, UnsupportedError
@@ -10,10 +11,10 @@ from snugnet.formats.tflite.tables import Table
 from snugnet.formats.tflite.vocabulary import ACTIVATIONS, SAME, VALID
 from snugnet.ir import Pads, Shape, TensorType, Value, limits
 from snugnet.ir.ops import Activation
-from snugnet.record import Record
 
 
-class Node(Record):
+@dataclass(frozen=True)
+class Node:
     """Its methods raise ModelError where the file is wrong, and UnsupportedError where the IR cannot follow it."""
 
     name: str

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from functools import partial
 
 from snugnet.errors import ModelError, UnsupportedError
-from snugnet.formats.tflite.decoders import DECODERS, bind
+from snugnet.formats.tflite.decoders import bind, decoder_of, options_name
 from snugnet.formats.tflite.node import Node
 from snugnet.formats.tflite.records import TensorRecord
 from snugnet.formats.tflite.schema import OPERATORS, TABLES
 from snugnet.formats.tflite.tables import UNKNOWN, Table, member, new_table
 from snugnet.formats.tflite.tensor_reader import text
-from snugnet.formats.tflite.vocabulary import DETECTION, options_name
+from snugnet.formats.tflite.vocabulary import DETECTION
 from snugnet.ir import Op, Value
 from snugnet.ir.ops import Deferred, Opaque
 
@@ -32,7 +32,7 @@ def operator_name(code: Table) -> str:
 def read_operator(name: str, table: Table, operands: Sequence[Value | None], outputs: list[Value]) -> Op:
     """`operands` has None for an optional input that is left out."""
     inputs = [value for value in operands if value is not None]
-    if name not in DECODERS:
+    if decoder_of(name) is None:
         op: Op = Opaque(inputs, type_name=name)
     else:
         try:
@@ -44,7 +44,8 @@ def read_operator(name: str, table: Table, operands: Sequence[Value | None], out
 
 
 def _model(name: str, table: Table, operands: Sequence[Value | None], inputs: list[Value], outputs: list[Value]) -> Op:
-    decoder = DECODERS[name]
+    decoder = decoder_of(name)
+    assert decoder is not None
     label = f"{name} {outputs[0].name!r}" if outputs else name
     if not outputs:
         raise ModelError(f"{label}: it has no output")

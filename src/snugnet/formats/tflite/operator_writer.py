@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from snugnet.errors import UnsupportedError
+from snugnet.formats.tflite.decoders import options_name
 from snugnet.formats.tflite.encoders import encode
 from snugnet.formats.tflite.entry import Entry, require
 from snugnet.formats.tflite.records import OperatorRecord, state_of
@@ -15,7 +16,6 @@ from snugnet.formats.tflite.schema import OPERATORS, UNIONS
 from snugnet.formats.tflite.tables import Table, new_table
 from snugnet.formats.tflite.tensor_writer import stays_packed
 from snugnet.formats.tflite.versions import version_for
-from snugnet.formats.tflite.vocabulary import options_name
 from snugnet.ir import Op, Value, ops
 
 _LAST_DEPRECATED_CODE = 127

@@ -50,7 +50,7 @@ _HYBRID = {"CONV_2D": (2, 5), "DEPTHWISE_CONV_2D": (4, 6), "FULLY_CONNECTED": (3
 
 def version_for(op: Op, entry: Entry) -> int:
     dtype = (op.inputs or op.outputs)[0].dtype
-    return max([1, _TYPE_VERSIONS.get(entry.name, {}).get(dtype.name, 1), *_feature_versions(op, entry)])
+    return max([entry.version, _TYPE_VERSIONS.get(entry.name, {}).get(dtype.name, 1), *_feature_versions(op, entry)])
 
 
 def _feature_versions(op: Op, entry: Entry) -> Iterator[int]:

@@ -40,20 +40,6 @@ BINARY: dict[str, BinaryFunction] = {
 REDUCTIONS: dict[str, Reduction] = {
     "MEAN": "mean", "REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_PROD": "prod", "SUM": "sum",
 }  # fmt: skip
-
-_IRREGULAR_OPTIONS = {
-    "AVERAGE_POOL_2D": "Pool2DOptions",
-    "BATCH_MATMUL": "BatchMatMulOptions",
-    "BATCH_TO_SPACE_ND": "BatchToSpaceNDOptions",
-    "MAX_POOL_2D": "Pool2DOptions",
-    "MAXIMUM": "MaximumMinimumOptions",
-    "MINIMUM": "MaximumMinimumOptions",
-    "PADV2": "PadV2Options",
-    "SPACE_TO_BATCH_ND": "SpaceToBatchNDOptions",
-    **dict.fromkeys(REDUCTIONS, "ReducerOptions"),
+FUNCTION_NAMES: dict[str, str] = {
+    function: name for table in (UNARY, BINARY, REDUCTIONS) for name, function in table.items()
 }
-
-
-def options_name(operator: str) -> str:
-    """What the options table of a modelled operator is called, if it has one."""
-    return _IRREGULAR_OPTIONS.get(operator) or operator.title().replace("_", "") + "Options"

@@ -9,7 +9,7 @@ from typing import Any
 
 from snugnet.errors import ModelError, UnsupportedError
 from snugnet.formats.torch.archive import Archive, dtype_of
-from snugnet.formats.torch.builder import Unknown
+from snugnet.formats.torch.converters import Unknown
 from snugnet.formats.torch.recorder import Recorder, Tensor, source_line
 from snugnet.ir import Dim, Graph, TensorType
 from snugnet.ir.types import shape_text

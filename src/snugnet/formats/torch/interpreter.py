@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from snugnet.errors import InputError, ModelError, UnsupportedError
-from snugnet.formats.torch.builder import Unknown
+from snugnet.formats.torch.converters import Unknown
 from snugnet.formats.torch.operators.quantised import Packed
 from snugnet.formats.torch.pickles import StoredObject, StoredTensor
 from snugnet.formats.torch.plain import apply_plain, is_plain_operator

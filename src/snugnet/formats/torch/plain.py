@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from snugnet.errors import ModelError
-from snugnet.formats.torch.builder import Unknown
+from snugnet.formats.torch.converters import Unknown
 
 _LONGEST = 1 << 16
 

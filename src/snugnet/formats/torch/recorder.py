@@ -10,7 +10,7 @@ from typing import Any
 
 from snugnet.errors import ModelError, SnugnetError, UnsupportedError
 from snugnet.formats.torch import operators as operators  # Importing them fills CONVERTERS.
-from snugnet.formats.torch.builder import CONVERTERS, Builder, Region, Unavailable, fixed, shape_of
+from snugnet.formats.torch.converters import CONVERTERS, Region, TorchBuilder, Unavailable, fixed, shape_of
 from snugnet.ir import Array, Graph, Quant, TensorType, Value, limits, ops
 
 _PLACEMENT = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory", "requires_grad"})
@@ -44,7 +44,7 @@ def source_line(frames: Iterable[tuple[str, int, str]]) -> str:
 
 class Recorder:
     def __init__(self) -> None:
-        self._builder = Builder()
+        self._builder = TorchBuilder()
         self.graph = self._builder.graph
 
     def input(self, name: str, type: TensorType) -> Tensor:
@@ -99,7 +99,7 @@ class Recorder:
                     f"tensor {argument.value.name!r} was changed in place through a view; use an out-of-place operator"
                 )
             whole, region = argument.part_of
-            argument.value, argument.writes = self._builder.take(self.read(whole), region), argument.memory.writes
+            argument.value, argument.writes = self._builder.part(self.read(whole), region), argument.memory.writes
         return argument.value
 
     def _wrap(self, result: Any, base: Tensor | None) -> Any:
@@ -129,8 +129,8 @@ class Recorder:
         build, axis = self._builder, region.axis
         size = fixed(shape_of(whole)[axis])
         start, stop, _ = slice(region.start, region.stop).indices(size)
-        before = [build.take(whole, Region(axis, 0, start))] if start > 0 else []
-        after = [build.take(whole, Region(axis, max(start, stop), size))] if max(start, stop) < size else []
+        before = [build.part(whole, Region(axis, 0, start))] if start > 0 else []
+        after = [build.part(whole, Region(axis, max(start, stop), size))] if max(start, stop) < size else []
         middle = build.emit(ops.Unsqueeze([part], axes=(axis,))) if region.squeeze else part
         return build.concat([*before, middle, *after], axis)
 

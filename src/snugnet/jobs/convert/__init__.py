@@ -8,25 +8,24 @@ from functools import partial
 from typing import cast
 
 from snugnet.consumers.onnx_runtime import NEWEST_OPSET
+from snugnet.data import Normalisation, PerChannel, Source
 from snugnet.errors import InputError
 from snugnet.formats import without_calls
 from snugnet.formats.read_back import read_back
 from snugnet.ir import Format, Graph, Model
 from snugnet.jobs.arguments import preference, require_model
-from snugnet.jobs.calibration import Settings, calibrate
 from snugnet.jobs.convert.sizes import InputShapes, fix_sizes
 from snugnet.jobs.convert.smaller import measure_within_limits
 from snugnet.jobs.convert.stages import refuse_opaque, run_stages, use_opset
 from snugnet.jobs.convert.summary import ConversionSummary, Converted, End
-from snugnet.jobs.data import Normalisation, PerChannel, Source
 from snugnet.jobs.optimize import optimize
-from snugnet.jobs.verify import verify_rewrite
-from snugnet.passes.constants import FILE_CONSTANT_RULES
-from snugnet.passes.engine import apply_rules
-from snugnet.passes.inlining import INLINING_RULES, may_be_inlined
-from snugnet.passes.lowering.tflite import use_float32
+from snugnet.passes.inlining import may_be_inlined
+from snugnet.passes.pipelines import INLINED
+from snugnet.passes.spelling.tflite import use_float32
+from snugnet.quantizer import Settings, calibrate
 from snugnet.targets import TargetLike, find_target
 from snugnet.targets.fitting import Fitting
+from snugnet.verification.rewrites import verify_rewrite
 
 __all__ = ["ConversionSummary", "Converted", "convert"]
 
@@ -87,7 +86,7 @@ def convert(
     if wanted == "tflite" != source:
         use_float32(model.graph)
     if wanted != source and any(map(may_be_inlined, model.graph)):
-        apply_rules(model.graph, [*FILE_CONSTANT_RULES, *INLINING_RULES])
+        INLINED.run(model.graph)
         refuse_opaque(model.graph)
 
     quantization = None

@@ -14,16 +14,16 @@ import numpy as np
 
 from snugnet.errors import VerificationError
 from snugnet.ir import Array, Graph, Op, Value, is_quantized
-from snugnet.ir.ops import Resize, Rounding, Softmax, Unary
+from snugnet.ir.ops import AlongAxis, Resize, Rounding, Unary
 from snugnet.ir.orders import Order
 from snugnet.jobs.convert.stages import Stages
-from snugnet.jobs.verify.lockstep import Store, interleave
-from snugnet.jobs.verify.trials import Trial
-from snugnet.jobs.verify.verdict import mismatch
-from snugnet.passes.lowering.signed import needs_new_weight_scales
+from snugnet.passes.spelling.signed import needs_new_weight_scales
 from snugnet.progress import track
 from snugnet.reference import evaluate, evaluate_op
 from snugnet.reference.quantization import dequantize, quantize
+from snugnet.verification.lockstep import Store, interleave
+from snugnet.verification.trials import Trial
+from snugnet.verification.verdict import mismatch
 
 FLOAT_TOLERANCE = 1e-3
 _MOST_STEPS = 2
@@ -112,7 +112,7 @@ def _tflite_excuse(op: Op) -> str | None:
 
 
 def _onnx_excuse(op: Op) -> str | None:
-    if op.rounding is Rounding.INTEGER and op.output.dtype == np.int16 and isinstance(op, Unary | Softmax):
+    if op.rounding is Rounding.INTEGER and op.output.dtype == np.int16 and isinstance(op, Unary | AlongAxis):
         return "TFLite interpolates a 16-bit function from a table"
     return _resize_excuse(op)
 

@@ -11,17 +11,17 @@ from snugnet.errors import UnsupportedError
 from snugnet.formats.read_back import read_back
 from snugnet.ir import Format, Graph, Model, ops
 from snugnet.ir.orders import Order
-from snugnet.passes.constants import CONSTANT_RULES, FILE_CONSTANT_RULES
+from snugnet.passes.constants import FILE_CONSTANT_RULES
 from snugnet.passes.engine import apply_rules
-from snugnet.passes.fit import fit_to_format
-from snugnet.passes.fusion import FUSION_RULES
 from snugnet.passes.inlining import inline_definition
 from snugnet.passes.layout import to_channels_first, to_channels_last
-from snugnet.passes.lowering import onnx, tflite
-from snugnet.passes.lowering.onnx_runtime import move_before_dequantising, pool_in_floor_mode
-from snugnet.passes.pads import PAD_RULES
+from snugnet.passes.pipeline import Pipeline, Stage, edits, rules
+from snugnet.passes.pipelines import COLLAPSED, FUSED
 from snugnet.passes.pixel_shuffles import recognise_pixel_shuffle
-from snugnet.passes.qdq import collapse_qdq
+from snugnet.passes.spelling.onnx import TO_ONNX
+from snugnet.passes.spelling.onnx_runtime import move_before_dequantising, pool_in_floor_mode
+from snugnet.passes.spelling.padding import spell_padding
+from snugnet.passes.spelling.tflite import SIGNALS_AS_IMAGES, TO_TFLITE
 from snugnet.reference.refusals import branches
 
 
@@ -51,28 +51,30 @@ def refuse_opaque(operators: Iterable[ops.Op]) -> None:
 
 def run_stages(original: Graph, format: Format, turn_interface: bool, opset: int | None = None) -> Stages:
     fused = original.copy()
-    float_reasons = collapse_qdq(fused).reasons()
-    apply_rules(fused, [*CONSTANT_RULES, *PAD_RULES, *FUSION_RULES])
+    float_reasons = COLLAPSED.run(fused).reasons()
+    FUSED.run(fused)
     for op in fused:
         if reason := _obstacle(op, fused):
             raise UnsupportedError(f"cannot convert {op.label}: {reason}")
 
-    turned, orders = fused.copy(), {}
+    turned, orders = fused.copy(), dict[str, Order]()
     if format == "tflite":
-        apply_rules(turned, [recognise_pixel_shuffle])
-        orders = to_channels_last(turned, interface=turn_interface)
-        tflite.signals_as_images(turned)
+        turn = Stage("turn", lambda graph, _: orders.update(to_channels_last(graph, interface=turn_interface)))
+        shuffles = rules("pixel shuffles", [recognise_pixel_shuffle])
+        Pipeline("channels last", (shuffles, turn, *SIGNALS_AS_IMAGES.stages)).run(turned)
     else:
-        to_channels_first(turned)
+        Pipeline("channels first", (edits(to_channels_first),)).run(turned)
 
-    lowered = Model(turned.copy(), format)
-    _forget_sources(lowered.graph)
-    lower = tflite.lower_to_tflite if format == "tflite" else onnx.lower_to_onnx
-    lower(lowered.graph)
-    fit_to_format(lowered)
+    spelled = Model(turned.copy(), format)
+    spelled.graph.forget_sources()
+    trace = spell_padding(spelled, trace=(TO_TFLITE if format == "tflite" else TO_ONNX).run(spelled.graph))
     if format == "onnx":
-        use_opset(lowered, opset or _usual_opset(lowered.graph))
-    return Stages(original, fused, turned, read_back(lowered), orders, float_reasons)
+        use_opset(spelled, opset or _usual_opset(spelled.graph))
+    try:
+        return Stages(original, fused, turned, read_back(spelled), orders, float_reasons)
+    except UnsupportedError as error:
+        reasons = [reason for op in trace.declined if op.label in str(error) for reason in trace.reasons(op)]
+        raise UnsupportedError("; ".join([str(error), *reasons])) from None
 
 
 def use_opset(model: Model, opset: int) -> None:
@@ -98,9 +100,3 @@ def _obstacle(op: ops.Op, graph: Graph) -> str | None:
         return reference.refusal(op)
     is_open = not all(value.type.is_static for value in graph.inputs)
     return "its attributes are known only at run time" + "; fix the input's sizes with --input-shape" * is_open
-
-
-def _forget_sources(graph: Graph) -> None:
-    graph.source = None
-    for each in (*graph, *graph.values()):
-        each.source = None

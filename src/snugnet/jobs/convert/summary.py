@@ -9,12 +9,12 @@ from typing import Any
 
 from snugnet.ir import Format, Model, Value
 from snugnet.ir.types import shape_text
-from snugnet.jobs.calibration import QuantizationSummary
 from snugnet.jobs.convert.check import FLOAT_TOLERANCE, Measurement, OutputGap
 from snugnet.jobs.convert.smaller import MOST_MACS
 from snugnet.jobs.optimize import Summary
-from snugnet.jobs.verify.rewrites import NOTHING_REWRITTEN
-from snugnet.jobs.wording import counted
+from snugnet.quantizer import QuantizationSummary
+from snugnet.verification.rewrites import NOTHING_REWRITTEN
+from snugnet.wording import counted
 
 _MOST_LISTED = 5
 

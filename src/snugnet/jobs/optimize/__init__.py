@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 from snugnet.consumers import runs_in_micro
 from snugnet.formats.tflite.repairs import mend_quantised_axes
@@ -22,16 +21,14 @@ from snugnet.jobs.optimize.summary import (
     rule_counts,
 )
 from snugnet.jobs.optimize.target import fit_to_target, runtime_warnings, with_interface, with_npu_absorption
-from snugnet.jobs.verify import verify_rewrite
-from snugnet.jobs.wording import counted
-from snugnet.passes.constants import FILE_CONSTANT_RULES
-from snugnet.passes.engine import Rule, Trace, apply_rules
-from snugnet.passes.fit import fit_to_format
-from snugnet.passes.layout import LAYOUT_RULES
-from snugnet.passes.pads import Dialect, pad_rules
+from snugnet.passes.engine import Trace
 from snugnet.passes.pads.dialect import Preference
+from snugnet.passes.pipelines import simplification
 from snugnet.targets import TargetLike, find_target
+from snugnet.targets.compilers import compiler_for
 from snugnet.targets.fitting import Fitting
+from snugnet.verification.rewrites import verify_rewrite
+from snugnet.wording import counted
 
 __all__ = ["Rewritten", "Summary", "optimize"]
 
@@ -59,11 +56,11 @@ def optimize(
     require_model(model, "optimize")
     fitting = Fitting(find_target(target), preference(prefer) == "memory", tune, align_channels, require_npu)
     given, (model, ends) = model, with_interface(model, fitting, quantized_io)
-    start, first_steps = fitting.prepared(model)
+    start, first_steps = fitting.with_merged_shuffles(model)
     result, trace = simplified(start, "speed")
     trade = None
     # Vela runs a pad before a convolution without a copy, so there a grown kernel would save nothing.
-    if fitting.saves_memory and not fitting.target.vela:
+    if fitting.saves_memory and not compiler_for(fitting.target).absorbs_pads:
         result, trace, trade = _with_grown_kernels(start, result, trace)
     trace.applied[:0] = first_steps.applied
     npu = fit_to_target(given, result, fitting, trace)
@@ -82,24 +79,22 @@ def optimize(
 
 def simplified(model: Model, prefer: Preference) -> tuple[Model, Trace]:
     """A copy with every rewrite that suits any target."""
-    rules = [*FILE_CONSTANT_RULES, *pad_rules(Dialect.of(model.format, prefer))]
-    result, trace = _rewritten(model, prefer, [*rules, *LAYOUT_RULES])
+    result, trace = _rewritten(model, prefer, move_transposes=True)
     if model.format == "tflite" and not runs_in_micro(result.graph) and runs_in_micro(model.graph):
         # A transposition can move on to a type for which TFLite Micro has none.
-        return _rewritten(model, prefer, rules)
+        return _rewritten(model, prefer, move_transposes=False)
     if (peak := peak_bytes(result.graph)) > peak_bytes(model.graph):
         # Moving a transposition can lengthen a tensor's life.
-        unturned, unturned_trace = _rewritten(model, prefer, rules)
+        unturned, unturned_trace = _rewritten(model, prefer, move_transposes=False)
         if peak_bytes(unturned.graph) < peak:
             return unturned, unturned_trace
     return result, trace
 
 
-def _rewritten(model: Model, prefer: Preference, rules: list[Rule[Any]]) -> tuple[Model, Trace]:
+def _rewritten(model: Model, prefer: Preference, move_transposes: bool) -> tuple[Model, Trace]:
     result, trace = model.copy(), Trace()
-    fit_to_format(result, prefer=prefer, trace=trace)
     for graph in result.graphs():
-        apply_rules(graph, rules, trace)
+        simplification(model.format, prefer, move_transposes).run(graph, trace)
     return result, trace
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from snugnet.ir import Value
-from snugnet.jobs.wording import bytes_text, columns, some_of
+from snugnet.targets.compiler import Compiled
 from snugnet.targets.outlook import Outlook
-from snugnet.targets.vela.compiler import Compiled
+from snugnet.wording import bytes_text, columns, some_of
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,10 @@ from snugnet.ir.memory import peak_bytes
 from snugnet.ir.ops import Convolution, Deferred, Opaque, Pad
 from snugnet.ir.types import element_count
 from snugnet.jobs.optimize.npu_summary import NpuSummary, QuantisedEnds
-from snugnet.jobs.verify.verdict import Verification
-from snugnet.jobs.wording import bytes_text, columns, counted, some_of
-from snugnet.passes.constants import FILE_CONSTANT_RULES
-from snugnet.passes.engine import Trace, apply_rules
-from snugnet.passes.pads import PAD_RULES
+from snugnet.passes.engine import Trace
+from snugnet.passes.pipelines import WITHOUT_PADS
+from snugnet.verification.verdict import Verification
+from snugnet.wording import bytes_text, columns, counted, some_of
 
 _PAD_NAMES = {"pad", "padv2", "mirror_pad"}
 
@@ -164,7 +163,7 @@ def kept_pads(model: Model, trace: Trace) -> tuple[Kept, ...]:
             continue
         as_run = graph.copy()
         copies = dict(zip(graph, as_run, strict=True))
-        apply_rules(as_run, [*FILE_CONSTANT_RULES, *PAD_RULES])
+        WITHOUT_PADS.run(as_run)
         for pad in pads:
             absorbers = ("Session",) if isinstance(pad, Pad) and copies[pad] not in as_run else ()
             kept.append(Kept(pad.output.name, _reason(pad, trace), absorbers))

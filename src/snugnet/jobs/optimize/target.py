@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from snugnet import consumers
 from snugnet.consumers.micro import missing_kernel
-from snugnet.consumers.vela.patterns import absorbed_pad
 from snugnet.ir import Model
 from snugnet.jobs.optimize.npu_summary import NpuFigures, NpuSummary, QuantisedEnd, QuantisedEnds
 from snugnet.jobs.optimize.summary import Kept
@@ -15,6 +14,7 @@ from snugnet.passes.legalise.interface import fix_sizes, quantise_ends
 from snugnet.passes.legalise.portable import make_portable
 from snugnet.passes.pads.dialect import GROWTH_ADVICE
 from snugnet.targets import Target
+from snugnet.targets.compilers import compiler_for
 from snugnet.targets.fitting import Fitting
 from snugnet.targets.outlook import Outlook
 
@@ -64,16 +64,19 @@ def runtime_warnings(model: Model, target: Target) -> tuple[str, ...]:
 
 
 def with_npu_absorption(kept: tuple[Kept, ...], model: Model, target: Target) -> tuple[Kept, ...]:
-    """The pads, with Vela among the absorbers of those that it runs as a convolution's own padding."""
-    if target.vela is None:
+    """The pads, with the compiler among the absorbers of those that it runs as a convolution's own padding."""
+    compiler = compiler_for(target)
+    if not compiler.absorbs_pads:
         return kept
     placements = Outlook.of(model, target).placements
     absorbed = {
         op.output.name
         for op in model.graph
         if op.outputs and op.output.uses
-        if all(absorbed_pad(reader) is op and placements[reader].on_npu for reader in op.output.uses)
+        if all(compiler.absorbed_pad(reader) is op and placements[reader].on_npu for reader in op.output.uses)
     }
-    # No kernel is grown for Vela, so advice to do that does not hold.
+    # No kernel is grown for it, so advice to do that does not hold.
     kept = tuple(replace(pad, reason=pad.reason.replace(GROWTH_ADVICE, "")) for pad in kept)
-    return tuple(replace(pad, absorbed_by=(*pad.absorbed_by, "Vela")) if pad.name in absorbed else pad for pad in kept)
+    return tuple(
+        replace(pad, absorbed_by=(*pad.absorbed_by, compiler.name)) if pad.name in absorbed else pad for pad in kept
+    )

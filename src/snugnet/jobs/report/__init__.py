@@ -1,23 +1,36 @@
-"""Describing a model as its file has it: where each operator runs and why, and its pads, MACs and memory."""
+"""A model's report, as text, JSON or a page."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
-from snugnet import consumers, files, formats, runtime
-from snugnet.errors import UnsupportedError
-from snugnet.ir import Model, Op, Value, ops
-from snugnet.ir.memory import activation_bytes, lifetimes, live_bytes
+from snugnet import files, formats
+from snugnet.ir import Model
 from snugnet.jobs.arguments import preference, require_model
-from snugnet.jobs.optimize import simplified
-from snugnet.jobs.optimize.summary import is_pad, kept_pads
-from snugnet.jobs.optimize.target import with_npu_absorption
-from snugnet.jobs.report.result import OperatorReport, PadReport, Report, Subject, TensorReport
-from snugnet.targets import Target, TargetLike, find_target
-from snugnet.targets.fitting import Fitting
+from snugnet.jobs.report.findings import Findings, Subject
+from snugnet.jobs.report.survey import survey
+from snugnet.jobs.report.text import as_text
+from snugnet.targets import TargetLike, find_target
 from snugnet.targets.outlook import Outlook
 
 __all__ = ["Report", "report"]
+
+
+class Report(Findings):
+    def to_html(self, *, title: str = "Model") -> str:
+        """One page that works offline. It also shows what `optimize` would change, and so takes as long as that."""
+        from snugnet.jobs.report.html import as_html
+
+        return as_html(self, title)
+
+    def _repr_html_(self) -> str:
+        from snugnet.jobs.report.html import as_frame
+
+        return as_frame(self.to_html())
+
+    def __str__(self) -> str:
+        return as_text(self)
+
+    def __repr__(self) -> str:
+        return f"<snugnet report for {self.target}: {len(self.operators)} operators>"
 
 
 def report(
@@ -42,100 +55,7 @@ def report(
         outlook = Outlook.of(model, find_target(target))
     if require_npu:
         outlook.require_npu()
-    graph, spans = model.graph, lifetimes(model.graph)
-    numbers = {value: number for number, value in enumerate(spans)}
-
-    def indices(values: Iterable[Value]) -> tuple[int, ...]:
-        return tuple(numbers[value] for value in values if value in numbers)
-
-    alive = live_bytes(graph)
-    operators = tuple(
-        _operator(index, op, model, outlook, alive[index], indices(op.inputs), indices(op.outputs))
-        for index, op in enumerate(graph)
-    )
-    peak = alive.index(max(alive)) if alive else 0
-    at_peak = [value for value, (first, last) in spans.items() if first <= peak <= last]
-    fallbacks, notes = _fallbacks(model)
-    result = Report(
-        target=outlook.target.name,
-        format=model.format,
-        operators=operators,
-        delegation=outlook.delegation,
-        warnings=(*outlook.defects, *consumers.warnings(model, outlook.on_npu)),
-        pads=_pads(model, outlook.target),
-        macs=sum(op.macs for op in operators),
-        wasted_macs=sum(outlook.wasted_macs.values()),
-        cycles=outlook.total_cycles,
-        sram_bytes=outlook.sram_bytes,
-        peak_bytes=max(alive, default=0),
-        peak_tensors=indices(sorted(at_peak, key=activation_bytes, reverse=True)),
-        tensors=tuple(TensorReport(v.name, str(v.type), activation_bytes(v), *span) for v, span in spans.items()),
-        inputs=indices(graph.inputs),
-        outputs=indices(graph.outputs),
-        fallbacks=fallbacks,
-        notes=(*notes, *_target_notes(model, outlook)),
-        subject=Subject(model, outlook.target, preference(prefer), profile),
-    )
+    result = Report(**vars(survey(outlook, Subject(model, outlook.target, preference(prefer), profile))))
     if html is not None:
         files.write_bytes(html, result.to_html().encode())
     return result
-
-
-def _operator(
-    index: int, op: Op, model: Model, outlook: Outlook, alive: int, inputs: tuple[int, ...], outputs: tuple[int, ...]
-) -> OperatorReport:
-    placement = outlook.placements[op]
-    is_sized = not isinstance(op, ops.Convolution) or op.weights.type.is_static
-    return OperatorReport(
-        index=index,
-        name=op.name or (op.output.name if op.outputs else ""),
-        type=formats.type_name(op, model.format),
-        kind=op.kind,
-        placement="npu" if placement.on_npu else "cpu",
-        reason=placement.reason,
-        subgraph=placement.subgraph,
-        macs=op.macs() if is_sized else 0,
-        wasted_macs=outlook.wasted_macs.get(op, 0),
-        cycles=None if outlook.cycles is None else round(outlook.cycles.get(op, 0)),
-        live_bytes=alive,
-        inputs=inputs,
-        outputs=outputs,
-    )
-
-
-def _pads(model: Model, target: Target) -> tuple[PadReport, ...]:
-    names = [op.output.name for op in model.graph if is_pad(op)]
-    if not names:
-        return ()
-    result, trace = simplified(model, "speed")
-    if target.vela is None and target.format in (None, model.format):
-        # A target that cannot pad gets its pads back.
-        Fitting(target).apply(result, trace)
-    kept = {pad.name: pad for pad in with_npu_absorption(kept_pads(result, trace), result, target)}
-    # A pad that only moves, as through a transposition, has a new name. It stands for the first that is missing.
-    moved = [pad for name, pad in kept.items() if name not in names]
-    stays = {name: kept.get(name) or (moved.pop(0) if moved else None) for name in names}
-    return tuple(
-        PadReport(name, False, pad.reason, pad.absorbed_by) if pad else PadReport(name, True, "", ())
-        for name, pad in stays.items()
-    )
-
-
-def _fallbacks(model: Model) -> tuple[tuple[str, ...] | None, list[str]]:
-    try:
-        return tuple(runtime.fallbacks(model)), []
-    except UnsupportedError as error:
-        return None, [f"A Session cannot run this model: {error}"]
-
-
-def _target_notes(model: Model, outlook: Outlook) -> list[str]:
-    target = outlook.target
-    notes = [outlook.no_estimate, target.note]
-    if target.format not in (None, model.format):
-        notes.append(
-            f"The compiler for {target.name} reads .{target.format} files only. These places are those of the same "
-            "operators there; convert the model, and report on the result, to be sure."
-        )
-    if model.others:
-        notes.append("Only the main graph is described.")
-    return list(filter(None, notes))

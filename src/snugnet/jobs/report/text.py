@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from snugnet.errors import printable
-from snugnet.jobs.report.result import OperatorReport, Report
-from snugnet.jobs.wording import bytes_text, columns, counted, some_of
+from snugnet.jobs.report.findings import Findings, OperatorReport
+from snugnet.wording import bytes_text, columns, counted, some_of
 
 _LONGEST_NAME = 40
 
 
-def as_text(report: Report) -> str:
+def as_text(report: Findings) -> str:
     warnings = [f"Warning: {line}" for line in some_of(report.warnings)]
     parts = [_operators(report), _pads(report), _fallbacks(report), _totals(report), warnings, list(report.notes)]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
@@ -21,7 +21,7 @@ def _short(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"...{name[3 - _LONGEST_NAME :]}"
 
 
-def _operators(report: Report) -> list[str]:
+def _operators(report: Findings) -> list[str]:
     def row(op: OperatorReport) -> tuple[str, ...]:
         place = op.placement if op.subgraph is None else f"npu {op.subgraph}"
         figures = (f"{op.macs:,}" if op.macs else "", bytes_text(op.live_bytes))
@@ -32,7 +32,7 @@ def _operators(report: Report) -> list[str]:
     return columns([each[:width] for each in rows], "><<>><<"[:width])
 
 
-def _pads(report: Report) -> list[str]:
+def _pads(report: Findings) -> list[str]:
     if not report.pads:
         return []
     kept = [pad for pad in report.pads if not pad.folds]
@@ -42,14 +42,14 @@ def _pads(report: Report) -> list[str]:
     return lines + [f"  {line}" for line in some_of(reasons)]
 
 
-def _fallbacks(report: Report) -> list[str]:
+def _fallbacks(report: Findings) -> list[str]:
     if not report.fallbacks:
         return []
     title = f"A Session runs {counted(len(report.fallbacks), 'operator')} in NumPy, and not on generated kernels:"
     return [title, *(f"  {line}" for line in some_of(report.fallbacks))]
 
 
-def _totals(report: Report) -> list[str]:
+def _totals(report: Findings) -> list[str]:
     counts = report.delegation
     peak = ", ".join(_short(report.tensors[index].name) for index in report.peak_tensors[:3])
     rows = [("target", report.target), ("operators", f"{len(report.operators):,}")]

@@ -1,105 +1,26 @@
-"""How an operator computes on a tensor whose axes are in another order."""
+"""Carrying an operator over to tensors whose axes are in another order."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 from snugnet.ir import Op, TensorType, Value
 from snugnet.ir.ops import (
-    ArgReduce,
-    BatchNorm,
     Concat,
     Elementwise,
-    Gather,
     Identity,
-    Pad,
-    Reduce,
-    Reshape,
-    Slice,
-    Softmax,
-    Split,
-    Squeeze,
-    Tile,
     Transpose,
     Unsqueeze,
-    View,
 )
+from snugnet.ir.ops.base import Permuted
 from snugnet.ir.orders import (
     Order,
     composed,
     inverse,
     is_identity,
-    reshape_target,
-    through_reshape,
-    view_sizes,
-    with_new_axes,
-    without,
 )
 from snugnet.ir.types import element_count
 from snugnet.passes.engine import Editor, Outcome, rule
 from snugnet.passes.operands import stored_constant, transposed_constant, transposed_quant
 from snugnet.passes.redundancy import merge_twins
-
-Carried = tuple[Op, Order]
-"""An operator with the inputs of the old one, and the transposition that turns its outputs into the old one's."""
-
-
-def carry(op: Op, order: Order) -> Carried | None:
-    """`op` for operands that `order` would transpose into its present ones, if there is such an operator."""
-
-    def changed(result_order: Order = order, /, **changes: Any) -> Carried:
-        return op.clone(op.inputs, **changes), result_order
-
-    def by_axis(entries: Sequence[Any]) -> tuple[Any, ...]:
-        return tuple(entries[axis] for axis in inverse(order))
-
-    def mapped(axes: Sequence[int]) -> tuple[int, ...]:
-        return tuple(sorted(order[axis] for axis in axes))
-
-    match op:
-        case Elementwise():
-            ranks = [value.type.rank for value in op.inputs]
-            return changed() if all(rank is not None and rank <= len(order) for rank in ranks) else None
-        case Pad():
-            return changed(widths=by_axis(op.widths))
-        case Tile():
-            return changed(repeats=by_axis(op.repeats))
-        case Concat() | BatchNorm():
-            return changed(axis=order[op.axis])
-        case Softmax():
-            # Formats and kernels want it on the last axis, so it never leaves that.
-            last = len(order) - 1
-            return changed(axis=order[op.axis]) if op.axis != last or order[last] == last else None
-        case Split():
-            return changed(without(order, [op.axis] * op.squeeze), axis=order[op.axis])
-        case Slice():
-            result = with_new_axes(without(order, op.squeeze), op.unsqueeze)
-            return changed(result, ranges=by_axis(op.ranges), squeeze=mapped(op.squeeze))
-        case Reduce():
-            return changed(without(order, () if op.keep_dims else op.axes), axes=mapped(op.axes))
-        case ArgReduce():
-            return changed(without(order, () if op.keep_dims else [op.axis]), axis=order[op.axis])
-        case Gather() if op.batch_dims == 0 and (rank := op.inputs[1].type.rank) in (0, 1):
-            return changed(without(order, () if rank else [op.axis]), axis=order[op.axis])
-        case View():
-            return _carry_view(op, order)
-    return None
-
-
-def _carry_view(op: View, order: Order) -> Carried | None:
-    if op.input.quant is not None and not op.input.quant.per_tensor:
-        return None
-    if isinstance(op, Squeeze) and op.axes is not None:
-        return op.clone(op.inputs, axes=tuple(sorted(order[axis] for axis in op.axes))), without(order, op.axes)
-    sizes = view_sizes(op.input, op.output)
-    if sizes is None:
-        return (op.clone(op.inputs), with_new_axes(order, op.axes)) if isinstance(op, Unsqueeze) else None
-    result = through_reshape(order, *sizes)
-    if result is None:
-        return None
-    target = reshape_target(composed(sizes[1], inverse(result)))
-    return Reshape(op.inputs, shape=target, name=op.name, rounding=op.rounding), result
 
 
 def operands(op: Op) -> list[Value]:
@@ -158,7 +79,7 @@ def merge_transposes(op: Transpose, edit: Editor) -> Outcome:
     return None if before is None else edit.update(op, input=source, order=order)
 
 
-def transpose_around(edit: Editor, op: Op, order: Order, carried: Carried) -> None:
+def transpose_around(edit: Editor, op: Op, order: Order, carried: Permuted) -> None:
     """Replace `op` by its carried form, between transposes that merge with their neighbours."""
     moved, result_order = carried
     edit.cursor = op
@@ -181,8 +102,7 @@ def _replace_with_transposes(edit: Editor, op: Op, moved: Op, result_order: Orde
         resizable = frozenset(result_order[axis] for axis in kind.resizable)
         turned = TensorType(kind.dtype, shape, transposed_quant(kind.quant, back), resizable)
         moved.outputs.append(Value(edit.graph.fresh_name(_turned_name(result)), turned))
-    edit.graph.add(moved, before=op)
-    edit.revisit([moved])
+    edit.insert(moved)
     edit.replace_each(op, [Transpose([value], order=result_order) for value in moved.outputs])
     # At once, or a rule could take the new transposes for a reason to turn the operator back.
     for reader in [reader for value in op.outputs for reader in value.uses if isinstance(reader, Transpose)]:

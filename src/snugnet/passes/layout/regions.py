@@ -7,11 +7,11 @@ from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 from snugnet.ir import Op, Value
-from snugnet.ir.ops import Softmax, Transpose, View
+from snugnet.ir.ops import AlongAxis, Transpose, View
 from snugnet.ir.ops.base import known_product
 from snugnet.ir.orders import Order, composed, inverse, is_identity, keeps_cells
 from snugnet.passes.engine import Applied, Editor, Outcome, rule
-from snugnet.passes.layout.carry import carry, needs_no_order, operands, plain_transpose, transpose_around
+from snugnet.passes.layout.carry import needs_no_order, operands, plain_transpose, transpose_around
 from snugnet.passes.operands import stored_constant
 
 _LARGEST_REGION = 256
@@ -50,7 +50,7 @@ def turn_region(op: Transpose, edit: Editor) -> Outcome:
         before, after = _transposes_around(region, order, edit)
         if Cost.of(after).beats(Cost.of(before)):
             for member in _in_running_order(region):
-                carried = carry(member, order)
+                carried = member.permuted(order)
                 assert carried is not None
                 transpose_around(edit, member, order, carried)
             return Applied()
@@ -61,9 +61,9 @@ def follows(op: Op, order: Order) -> bool:
     """Whether `op` can work in this order, and then gives its outputs in it too."""
     if isinstance(op, View) or op.output.type.rank != len(order) or stored_constant(op.output) is not None:
         return False
-    if isinstance(op, Softmax) and order[op.axis] != len(order) - 1:
+    if isinstance(op, AlongAxis) and order[op.axis] != len(order) - 1:
         return False
-    carried = carry(op, order)
+    carried = op.permuted(order)
     return carried is not None and carried[1] == order
 
 

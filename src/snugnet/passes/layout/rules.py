@@ -29,7 +29,7 @@ from snugnet.ir.orders import (
     view_sizes,
 )
 from snugnet.passes.engine import Applied, Editor, Outcome, Rule, rule
-from snugnet.passes.layout.carry import bypass, carry, merge_transposes, plain_transpose, transpose_around
+from snugnet.passes.layout.carry import bypass, merge_transposes, plain_transpose, transpose_around
 from snugnet.passes.layout.regions import turn_region
 from snugnet.passes.operands import reordered_along, restored, stored_constant, unit_count, units_axis
 from snugnet.passes.redundancy import merge_twins
@@ -69,7 +69,7 @@ def merge_across_view(op: Transpose, edit: Editor) -> Outcome:
     first = plain_transpose(view.input.producer)
     if first is None or plain_transpose(op) is None or edit.only_reader(first.output) is not view:
         return None
-    if carried := carry(view, first.order):
+    if carried := view.permuted(first.order):
         transpose_around(edit, view, first.order, carried)
         return Applied()
     sizes = view_sizes(view.input, view.output)
@@ -84,7 +84,7 @@ def merge_across_view(op: Transpose, edit: Editor) -> Outcome:
 def reduce_untransposed(op: Reduce, edit: Editor) -> Outcome:
     """Reduce first, so that a transposition has a smaller tensor to move, or nothing to do."""
     turn = plain_transpose(op.input.producer)
-    if turn is None or edit.only_reader(op.input) is not op or (carried := carry(op, turn.order)) is None:
+    if turn is None or edit.only_reader(op.input) is not op or (carried := op.permuted(turn.order)) is None:
         return None
     transpose_around(edit, op, turn.order, carried)
     return Applied()
@@ -181,7 +181,7 @@ def transpose_fewer_bytes(op: Transpose, edit: Editor) -> Outcome:
         return None
     if isinstance(before, Pad) and min(map(min, before.widths)) < 0:
         return None
-    if (carried := carry(before, inverse(op.order))) is None:
+    if (carried := before.permuted(inverse(op.order))) is None:
         return None
     transpose_around(edit, before, inverse(op.order), carried)
     return Applied()

@@ -11,13 +11,12 @@ from dataclasses import replace
 from typing import Any
 
 from snugnet.ir import Graph, Op, Value
-from snugnet.ir.ops import Softmax, Spatial, Transpose
+from snugnet.ir.ops import AlongAxis, Spatial, Transpose
 from snugnet.ir.orders import Order, inverse, keeps_cells
 from snugnet.passes.constants import drop_identity
 from snugnet.passes.engine import Applied, Editor, Outcome, Rule, apply_rules, rule
 from snugnet.passes.fusion import matmul_as_fully_connected
 from snugnet.passes.layout.carry import (
-    carry,
     merge_transposes,
     needs_no_order,
     operands,
@@ -74,7 +73,7 @@ def _sweep(graph: Graph, channels_last: bool) -> None:
             transpose_around(edit, op, order, (op.clone(op.inputs, channels_last=channels_last), order))
             return Applied()
         order = _prevailing_order(op)
-        if not order or (carried := carry(op, order)) is None:
+        if not order or (carried := op.permuted(order)) is None:
             return None
         transpose_around(edit, op, order, carried)
         return Applied()
@@ -143,7 +142,7 @@ def _channels_first_tensors(graph: Graph) -> set[Value]:
             if op is None or op in seen or not op.outputs or value not in (*operands(op), *op.outputs):
                 continue
             is_whole = any(operand.type.rank == rank for operand in operands(op))
-            if is_whole and (isinstance(op, Softmax) or follows(op, inverse(_to_last(rank)))):
+            if is_whole and (isinstance(op, AlongAxis) or follows(op, inverse(_to_last(rank)))):
                 seen.add(op)
                 pending += [other for other in (*operands(op), *op.outputs) if other.type.rank == rank]
     return found

@@ -8,15 +8,15 @@ from snugnet.ir import Value
 from snugnet.ir.ops import Conv, Convolution, FullyConnected, Pad, WeightLayout
 from snugnet.passes.engine import Editor, Outcome, Rule
 from snugnet.passes.legalise.convolutions import window_of
-from snugnet.passes.legalise.emit import conclude, is_fixed, reshaped, sliced
+from snugnet.passes.legalise.emit import is_fixed
 from snugnet.passes.legalise.filters import blank_filters, has_plain_weights, refiltered
-from snugnet.passes.operands import Layer
+from snugnet.passes.operands import Weighted
 
 
-def align_channels(multiple: int) -> Rule[Layer]:
+def align_channels(multiple: int) -> Rule[Weighted]:
     """The new channels hold the zero point, and get zero weights."""
 
-    def apply(op: Layer, edit: Editor) -> Outcome:
+    def apply(op: Weighted, edit: Editor) -> Outcome:
         if isinstance(op, FullyConnected):
             return _align_rows(op, multiple, edit)
         if not has_plain_weights(op) or not (extra := -op.input.sizes[3] % multiple):
@@ -33,7 +33,7 @@ def _widened(edit: Editor, value: Value, extra: int) -> Value:
     return edit.emit(Pad([value], widths=widths, fill=value.real_zero), f"{value.name}/aligned")
 
 
-def _align_dense(op: Layer, source: Value, extra: int, edit: Editor) -> Outcome:
+def _align_dense(op: Weighted, source: Value, extra: int, edit: Editor) -> Outcome:
     """For weights whose last axis is the input's channels."""
     weights = op.weights
     zeros = np.full((*weights.sizes[:-1], extra), weights.q.zero_points[0], weights.dtype)
@@ -48,7 +48,7 @@ def _align_rows(op: FullyConnected, multiple: int, edit: Editor) -> Outcome:
     depth = weights.sizes[1]
     if not depth % multiple or weights.quant.axis == 1 or len(set(weights.quant.zero_points)) > 1:
         return None
-    rows = op.input if op.keep_dims else reshaped(edit, op.input, (op.output.sizes[0], depth))
+    rows = op.input if op.keep_dims else edit.make.as_shape(op.input, (op.output.sizes[0], depth))
     return _align_dense(op, rows, -depth % multiple, edit)
 
 
@@ -60,4 +60,4 @@ def _align_depthwise(op: Conv, extra: int, edit: Editor) -> Outcome:
     channels = np.minimum(np.arange(count + added), count - 1)
     window = {**window_of(op), "groups": op.groups + extra, "weight_layout": WeightLayout.IKO}
     wide = refiltered(edit, op, _widened(edit, op.input, extra), filters, channels, **window)
-    return conclude(edit, op, sliced(edit, wide, {3: range(count)}))
+    return edit.finish(op, edit.make.cut(wide, {3: range(count)}))

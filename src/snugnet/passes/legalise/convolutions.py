@@ -9,7 +9,7 @@ import numpy as np
 
 from snugnet.ir.ops import Conv, ConvTranspose, WeightLayout
 from snugnet.passes.engine import Declined, Editor, Outcome, rule
-from snugnet.passes.legalise.emit import MOST_PIECES, conclude, joined, leading_pads, rearranged, sliced
+from snugnet.passes.legalise.emit import MOST_PIECES, joined, leading_pads
 from snugnet.passes.legalise.filters import MOST_WEIGHTS, blank_filters, has_plain_weights, refiltered
 
 
@@ -28,7 +28,7 @@ def merge_groups(op: Conv, edit: Editor) -> Outcome:
     dense = blank_filters(op, (count, *kernel, op.groups, depth))
     outputs = np.arange(count)
     dense[outputs, :, :, outputs // (count // op.groups)] = op.filters()
-    return conclude(edit, op, refiltered(edit, op, op.input, dense.reshape(count, *kernel, -1), **window_of(op)))
+    return edit.finish(op, refiltered(edit, op, op.input, dense.reshape(count, *kernel, -1), **window_of(op)))
 
 
 @rule(Conv)
@@ -39,9 +39,9 @@ def split_groups(op: Conv, edit: Editor) -> Outcome:
     count, *_, depth = op.filter_shape
     parts = []
     for group, channels in enumerate(np.arange(count).reshape(op.groups, -1)):
-        source = sliced(edit, op.input, {3: range(group * depth, (group + 1) * depth)})
+        source = edit.make.cut(op.input, {3: range(group * depth, (group + 1) * depth)})
         parts.append(refiltered(edit, op, source, op.filters()[channels], channels, **window_of(op)))
-    return conclude(edit, op, joined(edit, parts, 3))
+    return edit.finish(op, joined(edit, parts, 3))
 
 
 @rule(ConvTranspose)
@@ -71,5 +71,5 @@ def convolve_by_phase(op: ConvTranspose, edit: Editor) -> Outcome:
     blocks = refiltered(edit, op, op.input, filters, np.tile(np.arange(count), down * across), padding=tuple(padding))
     _, height, width, _ = blocks.sizes
     shape = (batch, height * down, width * across, count)
-    image = rearranged(edit, blocks, (batch * height, width, down, across * count), (0, 2, 1, 3), shape)
-    return conclude(edit, op, sliced(edit, image, crops))
+    image = edit.make.rearranged(blocks, (batch * height, width, down, across * count), (0, 2, 1, 3), shape)
+    return edit.finish(op, edit.make.cut(image, crops))

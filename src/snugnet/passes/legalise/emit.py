@@ -1,17 +1,17 @@
-"""The pieces that the legalising rules are built from. Each adds operators, and gives the tensor that they compute."""
+"""What the legalising rules ask of operators, and the selection of cells within an NPU's limits."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from snugnet.consumers.micro_kernels import MOST_JOINED
 from snugnet.ir import Op, Value
-from snugnet.ir.ops import Concat, Reshape, Slice, Spatial, Transpose, Windowed
-from snugnet.passes.engine import Applied, Editor
+from snugnet.ir.ops import Spatial, Windowed
+from snugnet.passes.engine import Editor
 
 MOST_PIECES = 1024
 """The most parts that a rule cuts one tensor into."""
@@ -37,60 +37,12 @@ def leading_pads(op: Windowed) -> list[int]:
     return [before for before, _ in op.pads_for(op.input.shape) or ()]
 
 
-def conclude(edit: Editor, op: Op, result: Value) -> Applied:
-    """Let `result`, which equals the output of `op`, be that output."""
-    maker = result.producer
-    if maker is None or result.uses:
-        return edit.forward(op.output, result)
-    return edit.replace(op, maker.clone(maker.inputs))
-
-
-def reshaped(edit: Editor, value: Value, shape: Sequence[int]) -> Value:
-    source = value.producer.input if isinstance(value.producer, Reshape) and keeps_quant(value.producer) else value
-    for each in (value, source):
-        if each.shape == tuple(shape):
-            return each
-    return edit.emit(Reshape([source], shape=tuple(shape)), _stem(value))
-
-
-def sliced(edit: Editor, value: Value, kept: Mapping[int, range]) -> Value:
-    """Only the indices in `kept`, on the axes that it names."""
-    spans = [kept.get(axis, range(size)) for axis, size in enumerate(value.sizes)]
-    if tuple(map(len, spans)) == value.sizes:
-        return value
-    ranges = tuple((span[0], span[-1] + 1, span.step if len(span) > 1 else 1) for span in spans)
-    return edit.emit(Slice([value], ranges=ranges), _stem(value))
-
-
 def joined(edit: Editor, parts: Sequence[Value], axis: int) -> Value:
     if len(parts) > MOST_JOINED:
         size = -(-len(parts) // MOST_JOINED) if len(parts) > MOST_JOINED**2 else MOST_JOINED
         groups = [parts[start : start + size] for start in range(0, len(parts), size)]
         return joined(edit, [joined(edit, group, axis) for group in groups], axis)
-    return parts[0] if len(parts) == 1 else edit.emit(Concat(list(parts), axis=axis), _stem(parts[0]))
-
-
-def simplest_transposition(sizes: Sequence[int], order: Sequence[int]) -> tuple[list[int], list[int]]:
-    """The same movement of cells, without axes of size 1, and with the axes that stay together merged."""
-    wide = [axis for axis in range(len(sizes)) if sizes[axis] > 1]
-    runs: list[list[int]] = []
-    for place in (wide.index(axis) for axis in order if axis in wide):
-        if runs and runs[-1][-1] == place - 1:
-            runs[-1].append(place)
-        else:
-            runs.append([place])
-    given = sorted(runs)
-    return [math.prod(sizes[wide[place]] for place in run) for run in given], [given.index(run) for run in runs]
-
-
-def rearranged(edit: Editor, value: Value, sizes: Sequence[int], order: Sequence[int], shape: Sequence[int]) -> Value:
-    """`value` seen as `sizes`, transposed by `order`, and seen as `shape`."""
-    sizes, order = simplest_transposition(sizes, order)
-    if len(order) > 1:
-        ones = max(4 - len(order), 0)
-        seen = reshaped(edit, value, [1] * ones + sizes)
-        value = edit.emit(Transpose([seen], order=(*range(ones), *(axis + ones for axis in order))), _stem(value))
-    return reshaped(edit, value, shape)
+    return edit.make.concat(parts, axis)
 
 
 def runs_of(indices: Sequence[int], strided: bool) -> list[range]:
@@ -121,21 +73,17 @@ def taken(edit: Editor, value: Value, axis: int, indices: Sequence[int]) -> Valu
             return value
         if axis < len(sizes) - 1:
             # Copies laid side by side along the next axis are, in memory, the repeats that are wanted.
-            return reshaped(edit, joined(edit, [value] * times, axis + 1), shape)
-        cells = reshaped(edit, value, (1, outer, sizes[axis], 1))
-        return reshaped(edit, joined(edit, [cells] * times, 3), shape)
+            return edit.make.as_shape(joined(edit, [value] * times, axis + 1), shape)
+        cells = edit.make.as_shape(value, (1, outer, sizes[axis], 1))
+        return edit.make.as_shape(joined(edit, [cells] * times, 3), shape)
     if len(sizes) != 4 or axis == 0:
-        value, axis = reshaped(edit, value, (1, outer, sizes[axis], inner)), 2
+        value, axis = edit.make.as_shape(value, (1, outer, sizes[axis], inner)), 2
     runs = runs_of(indices, strided=axis != 3)
-    slices = {run: sliced(edit, value, {axis: run}) for run in dict.fromkeys(runs)}
-    return reshaped(edit, joined(edit, [slices[run] for run in runs], axis), shape)
+    slices = {run: edit.make.cut(value, {axis: run}) for run in dict.fromkeys(runs)}
+    return edit.make.as_shape(joined(edit, [slices[run] for run in runs], axis), shape)
 
 
 def _repeats(size: int, indices: Sequence[int]) -> int:
     """How often the indices repeat each cell in turn, or 0 if that is not what they do."""
     times = len(indices) // size
     return times if np.array_equal(indices, np.repeat(np.arange(size), times)) else 0
-
-
-def _stem(value: Value) -> str:
-    return value.name.rstrip("0123456789").removesuffix("_") if "/part" in value.name else f"{value.name}/part"

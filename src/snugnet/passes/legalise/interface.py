@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from snugnet.ir import Graph, Op, Value
 from snugnet.ir.ops import Dequantize, Identity, Quantize, Transpose, View
+from snugnet.passes.clamps import has_one_scale
 
 
 def fix_sizes(graph: Graph) -> None:
@@ -25,10 +26,6 @@ def quantise_ends(graph: Graph) -> list[Value]:
 
 def _is_reordering(op: Op | None) -> bool:
     return isinstance(op, Transpose | View | Identity)
-
-
-def _is_quantised(value: Value) -> bool:
-    return value.quant is not None and value.quant.per_tensor and value.dtype.kind in "iu"
 
 
 def _retype(values: list[Value], like: Value) -> None:
@@ -57,7 +54,7 @@ def _quantise_input(graph: Graph, value: Value) -> bool:
                 conversions.append(reader)
     if value.dtype.kind != "f" or not set(floats).isdisjoint(graph.outputs):
         return False
-    if not all(isinstance(op, Quantize) and _is_quantised(op.output) for op in conversions):
+    if not all(isinstance(op, Quantize) and has_one_scale(op.output) for op in conversions):
         return False
     if len({(op.output.dtype, op.output.quant) for op in conversions}) != 1:
         return False
@@ -75,7 +72,7 @@ def _quantise_output(graph: Graph, value: Value) -> bool:
     floats = [value]
     while (op := floats[-1].producer) is not None and _is_reordering(op):
         floats.append(op.input)
-    if not isinstance(op, Dequantize) or not _is_quantised(op.input) or value.uses:
+    if not isinstance(op, Dequantize) or not has_one_scale(op.input) or value.uses:
         return False
     if any(len(tensor.uses) > 1 or tensor in graph.outputs for tensor in floats[1:]):
         return False

@@ -13,7 +13,7 @@ import numpy as np
 from snugnet import reference
 from snugnet.ir import Array, Op, Quant, Value, ops
 from snugnet.passes.engine import Declined, Editor, Outcome, rule
-from snugnet.passes.legalise.emit import conclude, is_fixed, reshaped
+from snugnet.passes.legalise.emit import is_fixed
 from snugnet.passes.legalise.filters import pointwise
 from snugnet.reference.fixed_point import rescale
 
@@ -58,7 +58,7 @@ def quantise_island(op: ops.Quantize, edit: Editor) -> Outcome:
     result = mapping(edit, source)
     for step, changes in copies:
         result = edit.emit(step.clone([result], **changes), f"{op.output.name}/part")
-    return conclude(edit, op, result)
+    return edit.finish(op, result)
 
 
 @rule(ops.Quantize)
@@ -71,7 +71,7 @@ def rescale_by_convolution(op: ops.Quantize, edit: Editor) -> Outcome:
     mapping = _lines(op.input, op.output, stored, reals, reference.evaluate_op(op, [stored])[0])
     if mapping is None:
         return Declined("no convolution gives its result on all 256 inputs")
-    return conclude(edit, op, mapping(edit, op.input))
+    return edit.finish(op, mapping(edit, op.input))
 
 
 def _every_value(source: Value) -> Array:
@@ -210,11 +210,11 @@ def _nudged_function(source: Value, result: Value, steps: list[Op], stored: Arra
 
 def _emit_lines(edit: Editor, value: Value, lines: list[_Line], is_maximum: bool, quant: Quant) -> Value:
     sizes = value.sizes or (1,)
-    image = value if len(sizes) == 4 else reshaped(edit, value, (1, 1, math.prod(sizes[:-1]), sizes[-1]))
+    image = value if len(sizes) == 4 else edit.make.as_shape(value, (1, 1, math.prod(sizes[:-1]), sizes[-1]))
     result, *others = (line.emit(edit, image, quant) for line in lines)
     if others:
         result = edit.emit(ops.Binary([result, *others], function="maximum" if is_maximum else "minimum"), result.name)
-    return reshaped(edit, result, value.sizes)
+    return edit.make.as_shape(result, value.sizes)
 
 
 def _fit_line(offsets: Array, reals: Array, table: Array, source: Value, result: Value) -> _Line | None:

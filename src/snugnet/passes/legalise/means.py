@@ -7,7 +7,7 @@ import math
 from snugnet.ir import Value
 from snugnet.ir.ops import Reduce
 from snugnet.passes.engine import Applied, Editor, Outcome, rule
-from snugnet.passes.legalise.emit import conclude, is_fixed, rearranged, reshaped
+from snugnet.passes.legalise.emit import is_fixed
 
 
 def _is_quantised_mean(op: Reduce) -> bool:
@@ -25,7 +25,7 @@ def mean_along_width(op: Reduce, edit: Editor) -> Outcome:
     shape = (1, math.prod(sizes[:first]), count, math.prod(sizes[last + 1 :]))
     if count != math.prod(sizes[first : last + 1]) or shape == sizes:
         return None
-    return _mean_of(op, reshaped(edit, op.input, shape), (2,), edit)
+    return _mean_of(op, edit.make.as_shape(op.input, shape), (2,), edit)
 
 
 @rule(Reduce)
@@ -40,10 +40,10 @@ def mean_over_image(op: Reduce, edit: Editor) -> Outcome:
     if shape == sizes and set(op.axes) == {1, 2}:
         return None
     order = sorted(range(len(sizes)), key=lambda axis: axis not in op.axes)
-    return _mean_of(op, rearranged(edit, op.input, sizes, order, shape), (1, 2), edit)
+    return _mean_of(op, edit.make.rearranged(op.input, sizes, order, shape), (1, 2), edit)
 
 
 def _mean_of(op: Reduce, source: Value, axes: tuple[int, ...], edit: Editor) -> Applied:
     mean = op.clone([source], axes=axes, keep_dims=True)
     result = edit.emit(mean, f"{op.output.name}/part", dtype=op.output.dtype, quant=op.output.quant)
-    return conclude(edit, op, reshaped(edit, result, op.output.sizes))
+    return edit.finish(op, edit.make.as_shape(result, op.output.sizes))

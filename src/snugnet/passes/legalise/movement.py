@@ -7,30 +7,15 @@ import math
 from snugnet.ir import Op, Value
 from snugnet.ir.ops import (
     ArgReduce,
-    BatchToSpace,
     DepthToSpace,
-    Pad,
     Reshape,
     Resize,
-    SpaceToBatch,
     SpaceToDepth,
     Transpose,
 )
+from snugnet.ir.orders import simplest_transposition
 from snugnet.passes.engine import Declined, Editor, Outcome, rule
-from snugnet.passes.legalise.emit import (
-    MOST_PIECES,
-    conclude,
-    is_fixed,
-    is_image_op,
-    joined,
-    keeps_quant,
-    pieces_to_take,
-    rearranged,
-    reshaped,
-    simplest_transposition,
-    sliced,
-    taken,
-)
+from snugnet.passes.legalise.emit import MOST_PIECES, is_fixed, is_image_op, joined, keeps_quant, pieces_to_take, taken
 from snugnet.reference.resize import nearest_sources
 
 _MOST_SLICES = 16
@@ -53,34 +38,7 @@ def transpose_blocks(op: DepthToSpace | SpaceToDepth, edit: Editor) -> Outcome:
         sizes, order = (batch * height, width, depth // block**2, block, block), (0, 3, 1, 4, 2)
     else:
         sizes = (batch * height, width, block, depth // block)
-    return conclude(edit, op, rearranged(edit, op.input, sizes, order, op.output.sizes))
-
-
-@rule(SpaceToBatch)
-def transpose_into_batch(op: SpaceToBatch, edit: Editor) -> Outcome:
-    if not is_plain_copy(op):
-        return None
-    count, source = len(op.blocks), op.input
-    if any(map(any, op.padding)):
-        widths = ((0, 0), *op.padding, *[(0, 0)] * (len(source.sizes) - count - 1))
-        source = edit.emit(Pad([source], widths=widths, fill=source.real_zero), f"{source.name}/padded")
-    pairs = [size for pair in zip(op.output.sizes[1:], op.blocks, strict=False) for size in pair]
-    sizes = (source.sizes[0], *pairs, math.prod(source.sizes[count + 1 :]))
-    order = (*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2))
-    return conclude(edit, op, rearranged(edit, source, sizes, order, op.output.sizes))
-
-
-@rule(BatchToSpace)
-def transpose_out_of_batch(op: BatchToSpace, edit: Editor) -> Outcome:
-    if not is_plain_copy(op):
-        return None
-    count, batch = len(op.blocks), op.output.sizes[0]
-    spatial, rest = op.input.sizes[1 : count + 1], op.input.sizes[count + 1 :]
-    order = (count, *(axis for index in range(count) for axis in (count + 1 + index, index)), 2 * count + 1)
-    grown = [size * block for size, block in zip(spatial, op.blocks, strict=True)]
-    whole = rearranged(edit, op.input, (*op.blocks, batch, *spatial, math.prod(rest)), order, (batch, *grown, *rest))
-    kept = {axis + 1: range(before, grown[axis] - after) for axis, (before, after) in enumerate(op.crops)}
-    return conclude(edit, op, sliced(edit, whole, kept))
+    return edit.finish(op, edit.make.rearranged(op.input, sizes, order, op.output.sizes))
 
 
 @rule(Resize)
@@ -95,7 +53,7 @@ def repeat_cells(op: Resize, edit: Editor) -> Outcome:
     result = op.input
     for axis, indices in sources.items():
         result = taken(edit, result, axis, indices)
-    return conclude(edit, op, result)
+    return edit.finish(op, result)
 
 
 @rule(Resize)
@@ -105,10 +63,10 @@ def resize_batch_as_channels(op: Resize, edit: Editor) -> Outcome:
         return None
     batch, height, width, depth = op.input.sizes
     swap = (1, 0, 2)
-    image = rearranged(edit, op.input, (batch, height * width, depth), swap, (1, height, width, batch * depth))
+    image = edit.make.rearranged(op.input, (batch, height * width, depth), swap, (1, height, width, batch * depth))
     resized = edit.emit(op.clone([image], name=""), f"{op.output.name}/part")
     sizes = (math.prod(resized.sizes[1:3]), batch, depth)
-    return conclude(edit, op, rearranged(edit, resized, sizes, swap, op.output.sizes))
+    return edit.finish(op, edit.make.rearranged(resized, sizes, swap, op.output.sizes))
 
 
 @rule(Resize)
@@ -116,7 +74,7 @@ def drop_idle_resize(op: Resize, edit: Editor) -> Outcome:
     """To the same size, each cell's neighbours have a weight of 0. That cancels any integer, but no infinite float."""
     if not is_plain_copy(op) or op.input.quant is None or op.scales or op.input.sizes != op.output.sizes:
         return None
-    return conclude(edit, op, op.input) if op.mode == "linear" else None
+    return edit.finish(op, op.input) if op.mode == "linear" else None
 
 
 def _is_one_step(op: Transpose) -> bool:
@@ -139,7 +97,7 @@ def transpose_in_steps(op: Transpose, edit: Editor) -> Outcome:
             groups = (axes[:place], axes[place:found], [wanted], axes[found + 1 :])
             result = _swapped(edit, result, *(math.prod(sizes[axis] for axis in group) for group in groups))
             axes.insert(place, axes.pop(found))
-    return conclude(edit, op, reshaped(edit, result, op.output.sizes))
+    return edit.finish(op, edit.make.as_shape(result, op.output.sizes))
 
 
 def _swapped(edit: Editor, value: Value, outer: int, first: int, second: int, inner: int) -> Value:
@@ -148,7 +106,7 @@ def _swapped(edit: Editor, value: Value, outer: int, first: int, second: int, in
     if outer > 1 and inner > 1:
         steps = [(1, outer, first, second * inner), (1, first, outer * second, inner)]
     for a, b, c, d in steps:
-        value = rearranged(edit, value, (a, b, c, d), (0, 2, 1, 3), (a, c, b, d))
+        value = edit.make.rearranged(value, (a, b, c, d), (0, 2, 1, 3), (a, c, b, d))
     return value
 
 
@@ -167,9 +125,9 @@ def transpose_by_slices(op: Transpose, edit: Editor) -> Outcome:
         shape, count, cut, join = (1, outer, first * second, inner), first, 2, 3
     else:
         shape, count, cut, join = (1, outer, first, second * inner), second, 3, 2
-    source, length = reshaped(edit, op.input, shape), shape[cut] // count
-    parts = [sliced(edit, source, {cut: range(start, start + length)}) for start in range(0, shape[cut], length)]
-    return conclude(edit, op, reshaped(edit, joined(edit, parts, join), op.output.sizes))
+    source, length = edit.make.as_shape(op.input, shape), shape[cut] // count
+    parts = [edit.make.cut(source, {cut: range(start, start + length)}) for start in range(0, shape[cut], length)]
+    return edit.finish(op, edit.make.as_shape(joined(edit, parts, join), op.output.sizes))
 
 
 @rule(ArgReduce)
@@ -178,10 +136,10 @@ def arg_reduce_of_one_image(op: ArgReduce, edit: Editor) -> Outcome:
     sizes = op.input.sizes if is_fixed(op) else ()
     if math.prod(sizes[:-3]) == 1 or op.axis != len(sizes) - 1:
         return None
-    image = reshaped(edit, op.input, (math.prod(sizes[:-2]), *sizes[-2:]))
+    image = edit.make.as_shape(op.input, (math.prod(sizes[:-2]), *sizes[-2:]))
     flat = op.clone([image], axis=2, keep_dims=False, name="")
     indices = edit.emit(flat, f"{op.output.name}/part", dtype=op.output.dtype)
-    return conclude(edit, op, reshaped(edit, indices, op.output.sizes))
+    return edit.finish(op, edit.make.as_shape(indices, op.output.sizes))
 
 
 @rule(Reshape)
@@ -192,5 +150,5 @@ def reshape_before_arg_reduce(op: Reshape, edit: Editor) -> Outcome:
         return None
     if arg.axis != len(arg.input.sizes) - 1:
         return None
-    source = reshaped(edit, arg.input, (*op.output.sizes, arg.input.sizes[-1]))
+    source = edit.make.as_shape(arg.input, (*op.output.sizes, arg.input.sizes[-1]))
     return edit.replace(op, arg.clone([source], axis=len(op.output.sizes), keep_dims=False))

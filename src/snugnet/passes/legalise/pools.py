@@ -9,7 +9,7 @@ from typing import Any
 from snugnet.ir import Value
 from snugnet.ir.ops import Activation, AveragePool, Conv, MaxPool, Pool
 from snugnet.passes.engine import Declined, Editor, Outcome, rule
-from snugnet.passes.legalise.emit import MOST_PIECES, conclude, joined, keeps_quant, rearranged, sliced
+from snugnet.passes.legalise.emit import MOST_PIECES, joined, keeps_quant
 from snugnet.passes.legalise.strides import course_of, is_plain_window
 from snugnet.passes.pads.border import Obstacle
 from snugnet.passes.pads.geometry import Sweep
@@ -50,7 +50,7 @@ def cascade_max_pool(op: MaxPool, edit: Editor) -> Outcome:
         window, strides = zip(rows, columns, strict=True)
         activation = op.activation if number == len(stages) else Activation.NONE
         result = _pooled(edit, op, result, window=window, strides=strides, padding=_UNPADDED, activation=activation)
-    return conclude(edit, op, result)
+    return edit.finish(op, result)
 
 
 def _stages(taps: int, stride: int) -> list[tuple[int, int]]:
@@ -79,10 +79,10 @@ def turn_tall_pool(op: Pool, edit: Editor) -> Outcome:
     if not _is_plain_pool(op) or op.window[0] <= op.window[1]:
         return None
     swap = (0, 2, 1, 3)
-    source = rearranged(edit, op.input, op.input.sizes, swap, [op.input.sizes[axis] for axis in swap])
+    source = edit.make.rearranged(op.input, op.input.sizes, swap, [op.input.sizes[axis] for axis in swap])
     padding = op.padding[::-1] if isinstance(op.padding, tuple) else op.padding
     wide = _pooled(edit, op, source, window=op.window[::-1], strides=op.strides[::-1], padding=padding)
-    return conclude(edit, op, rearranged(edit, wide, wide.sizes, swap, op.output.sizes))
+    return edit.finish(op, edit.make.rearranged(wide, wide.sizes, swap, op.output.sizes))
 
 
 @rule(AveragePool)
@@ -99,11 +99,11 @@ def average_by_regions(op: AveragePool, edit: Editor) -> Outcome:
 
     def pool(*region: tuple[range, int, int]) -> Value:
         cells, window, strides = zip(*region, strict=True)
-        source = sliced(edit, op.input, dict(enumerate(cells, 1)))
+        source = edit.make.cut(op.input, dict(enumerate(cells, 1)))
         return _pooled(edit, op, source, window=window, strides=strides, padding=_UNPADDED)
 
     bands = [joined(edit, [pool(row, column) for column in columns], 2) for row in rows]
-    return conclude(edit, op, joined(edit, bands, 1))
+    return edit.finish(op, joined(edit, bands, 1))
 
 
 def _regions(sweep: Sweep, count: int) -> Sequence[tuple[range, int, int]]:

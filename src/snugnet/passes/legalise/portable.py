@@ -14,22 +14,16 @@ from snugnet.consumers.cmsis_nn import MOST_AXES, ignored_activation, ignored_gr
 from snugnet.consumers.micro import missing_kernel, pads_with_zero
 from snugnet.consumers.micro_kernels import MOST_JOINED
 from snugnet.ir import Model, Op, Value, ops
+from snugnet.ir.orders import simplest_transposition
 from snugnet.passes.clamps import clamp_bounds, has_one_scale, split_activation
 from snugnet.passes.engine import Applied, Editor, Outcome, Rule, Trace, apply_rules, rule
 from snugnet.passes.layout.rules import merge_views
 from snugnet.passes.legalise import convolutions, movement, selection
-from snugnet.passes.legalise.emit import (
-    conclude,
-    is_fixed,
-    joined,
-    keeps_quant,
-    rearranged,
-    reshaped,
-    simplest_transposition,
-)
-from snugnet.passes.lowering.functions import clamp_by_extremes
-from snugnet.passes.lowering.tflite import narrow_indices
+from snugnet.passes.legalise.emit import is_fixed, joined, keeps_quant
 from snugnet.passes.pads.unfold import unfold_space_to_batch
+from snugnet.passes.spelling.functions import clamp_by_extremes
+from snugnet.passes.spelling.movement import transpose_batch_blocks
+from snugnet.passes.spelling.tflite import narrow_indices
 
 _COPYABLE = ("float32", "int8", "int16")
 """The types for which Micro has every operator that the rules build from."""
@@ -71,7 +65,7 @@ def _around(value: Value, axis: int) -> tuple[int, int, int, int]:
 
 
 def _restored(edit: Editor, flat: Value, like: Value, axis: int) -> Value:
-    return reshaped(edit, flat, (*like.sizes[:axis], flat.sizes[2], *like.sizes[axis + 1 :]))
+    return edit.make.as_shape(flat, (*like.sizes[:axis], flat.sizes[2], *like.sizes[axis + 1 :]))
 
 
 @rule(ops.Transpose)
@@ -81,15 +75,15 @@ def transpose_fewer_axes(op: ops.Transpose, edit: Editor) -> Outcome:
         return None
     sizes, order = simplest_transposition(op.input.sizes, op.order)
     if len(order) <= MOST_AXES:
-        return conclude(edit, op, rearranged(edit, op.input, sizes, order, op.output.sizes))
+        return edit.finish(op, edit.make.rearranged(op.input, sizes, order, op.output.sizes))
     result, axes = op.input, list(range(len(sizes)))
     for place, wanted in enumerate(order):
         found = axes.index(wanted)
         groups = (axes[:place], axes[place:found], [wanted], axes[found + 1 :])
         a, b, c, d = (math.prod(sizes[axis] for axis in group) for group in groups)
-        result = rearranged(edit, result, (a, b, c, d), (0, 2, 1, 3), (a, c, b, d))
+        result = edit.make.rearranged(result, (a, b, c, d), (0, 2, 1, 3), (a, c, b, d))
         axes.insert(place, axes.pop(found))
-    return conclude(edit, op, reshaped(edit, result, op.output.sizes))
+    return edit.finish(op, edit.make.as_shape(result, op.output.sizes))
 
 
 @rule(ops.Slice)
@@ -99,10 +93,10 @@ def slice_each_axis(op: ops.Slice, edit: Editor) -> Outcome:
     result = op.input
     for axis, (size, bounds) in enumerate(zip(op.input.sizes, op.ranges, strict=True)):
         if range(size)[slice(*bounds)] != range(size):
-            flat = reshaped(edit, result, _around(result, axis))
+            flat = edit.make.as_shape(result, _around(result, axis))
             ranges = tuple(bounds if each == 2 else (None, None, 1) for each in range(4))
             result = _restored(edit, edit.emit(ops.Slice([flat], ranges=ranges), flat.name), result, axis)
-    return conclude(edit, op, reshaped(edit, result, op.output.sizes))
+    return edit.finish(op, edit.make.as_shape(result, op.output.sizes))
 
 
 @rule(ops.Pad)
@@ -112,10 +106,10 @@ def pad_each_axis(op: ops.Pad, edit: Editor) -> Outcome:
     result = op.input
     for axis, pair in enumerate(op.widths):
         if any(pair):
-            flat = reshaped(edit, result, _around(result, axis))
+            flat = edit.make.as_shape(result, _around(result, axis))
             padded = op.clone([flat], widths=((0, 0), (0, 0), pair, (0, 0)), name="", source=None)
             result = _restored(edit, edit.emit(padded, flat.name), result, axis)
-    return conclude(edit, op, result)
+    return edit.finish(op, result)
 
 
 @rule(ops.Concat)
@@ -124,11 +118,11 @@ def join_in_groups(op: ops.Concat, edit: Editor) -> Outcome:
     if not is_plain or not missing_kernel(op):
         return None
     if len(op.inputs) > MOST_JOINED and op.input.dtype != np.uint8:
-        return conclude(edit, op, joined(edit, op.inputs, op.axis))
+        return edit.finish(op, joined(edit, op.inputs, op.axis))
     if not _can_copy(op):
         return None
-    parts = [reshaped(edit, value, _around(value, op.axis)) for value in op.inputs]
-    return conclude(edit, op, reshaped(edit, joined(edit, parts, 2), op.output.sizes))
+    parts = [edit.make.as_shape(value, _around(value, op.axis)) for value in op.inputs]
+    return edit.finish(op, edit.make.as_shape(joined(edit, parts, 2), op.output.sizes))
 
 
 @rule(ops.Tile)
@@ -138,7 +132,7 @@ def tile_by_joining(op: ops.Tile, edit: Editor) -> Outcome:
     result = op.input
     for axis, times in enumerate(op.repeats):
         result = joined(edit, [result] * times, axis)
-    return conclude(edit, op, result)
+    return edit.finish(op, result)
 
 
 @rule(ops.Binary)
@@ -154,13 +148,13 @@ def merge_alike_axes(op: ops.Binary, edit: Editor) -> Outcome:
         return None
     merged = [[math.prod(column[index] for column in run) for run in runs] or [1] for index in range(2)]
     inputs = [
-        reshaped(edit, value, shape)
+        edit.make.as_shape(value, shape)
         if value.data is None
         else edit.constant(value.name, value.data.reshape(shape), value.quant)
         for value, shape in zip(op.inputs, merged, strict=True)
     ]
     result = edit.emit(op.clone(inputs, name="", source=None), f"{op.output.name}/part", quant=op.output.quant)
-    return conclude(edit, op, reshaped(edit, result, sizes))
+    return edit.finish(op, edit.make.as_shape(result, sizes))
 
 
 @rule(ops.Unsqueeze)
@@ -211,6 +205,6 @@ _RULES: list[Rule[Any]] = [
     _by_copies(selection.gather_by_convolution),
     _by_copies(selection.mirror_by_copies),
     _by_copies(movement.transpose_blocks),
-    _by_copies(movement.transpose_into_batch),
-    _by_copies(movement.transpose_out_of_batch),
+    _by_copies(transpose_batch_blocks),
+    _by_copies(transpose_batch_blocks),
 ]

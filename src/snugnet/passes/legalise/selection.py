@@ -12,7 +12,7 @@ from snugnet.ir import Array, Op, Value
 from snugnet.ir.ops import Conv, Gather, Pad, Slice
 from snugnet.passes.engine import Declined, Editor, Outcome, rule
 from snugnet.passes.legalise.convolutions import window_of
-from snugnet.passes.legalise.emit import MOST_PIECES, conclude, pieces_to_take, reshaped, sliced, taken
+from snugnet.passes.legalise.emit import MOST_PIECES, pieces_to_take, taken
 from snugnet.passes.legalise.filters import MOST_WEIGHTS, blank_filters, has_plain_weights, pointwise, refiltered
 from snugnet.passes.legalise.movement import is_plain_copy
 
@@ -40,10 +40,12 @@ def _selected(edit: Editor, value: Value, axis: int, indices: Sequence[int]) -> 
     """Weights of 1 at a scale of 1 make the multiplier exactly 1, so the stored values pass unchanged."""
     sizes = value.sizes
     image = (
-        value if axis == 3 == len(sizes) - 1 else reshaped(edit, value, (1, 1, math.prod(sizes[:axis]), sizes[axis]))
+        value
+        if axis == 3 == len(sizes) - 1
+        else edit.make.as_shape(value, (1, 1, math.prod(sizes[:axis]), sizes[axis]))
     )
     one_hot = np.equal.outer(indices, np.arange(sizes[axis])).astype(np.int16)
-    return reshaped(edit, pointwise(edit, image, one_hot), (*sizes[:axis], len(indices), *sizes[axis + 1 :]))
+    return edit.make.as_shape(pointwise(edit, image, one_hot), (*sizes[:axis], len(indices), *sizes[axis + 1 :]))
 
 
 @rule(Gather)
@@ -51,7 +53,7 @@ def gather_by_convolution(op: Gather, edit: Editor) -> Outcome:
     indices = _indices(op)
     if indices is None or not _is_selectable(op.input, op.axis, len(indices)):
         return None
-    return conclude(edit, op, reshaped(edit, _selected(edit, op.input, op.axis, indices.tolist()), op.output.sizes))
+    return edit.finish(op, edit.make.as_shape(_selected(edit, op.input, op.axis, indices.tolist()), op.output.sizes))
 
 
 @rule(Gather)
@@ -61,7 +63,7 @@ def gather_by_slices(op: Gather, edit: Editor) -> Outcome:
         return None
     if pieces_to_take(op.input.sizes[op.axis], indices.tolist()) > MOST_PIECES:
         return Declined(f"{op.label} would become too many copies")
-    return conclude(edit, op, reshaped(edit, taken(edit, op.input, op.axis, indices.tolist()), op.output.sizes))
+    return edit.finish(op, edit.make.as_shape(taken(edit, op.input, op.axis, indices.tolist()), op.output.sizes))
 
 
 def _is_dense(op: Op | None) -> bool:
@@ -74,7 +76,7 @@ def gather_filters(op: Gather, edit: Editor) -> Outcome:
     channels, conv = _channels(op), op.input.producer
     if channels is None or not isinstance(conv, Conv) or not _is_dense(conv):
         return None
-    return conclude(edit, op, refiltered(edit, conv, conv.input, conv.filters()[channels], channels, **window_of(conv)))
+    return edit.finish(op, refiltered(edit, conv, conv.input, conv.filters()[channels], channels, **window_of(conv)))
 
 
 @rule(Gather)
@@ -85,7 +87,7 @@ def scatter_filters(op: Gather, edit: Editor) -> Outcome:
         return None
     filters = blank_filters(conv, (*conv.filter_shape[:-1], op.input.sizes[3]))
     filters[..., channels] = conv.filters()
-    return conclude(edit, conv, refiltered(edit, conv, op.input, filters, **window_of(conv)))
+    return edit.finish(conv, refiltered(edit, conv, op.input, filters, **window_of(conv)))
 
 
 @rule(Slice)
@@ -102,12 +104,12 @@ def slice_by_gathers(op: Slice, edit: Editor) -> Outcome:
     }
     if len(kept) == len(spans) and all(len(span) > 1 or span.step == 1 for span in spans):
         return None
-    result = sliced(edit, op.input, kept)
+    result = edit.make.cut(op.input, kept)
     for axis, span in enumerate(spans):
         if axis not in kept:
             indices = edit.constant(f"{op.output.name}/indices", np.array(span, np.int32))
             result = edit.emit(Gather([result, indices], axis=axis), f"{op.output.name}/part")
-    return conclude(edit, op, reshaped(edit, result, op.output.sizes))
+    return edit.finish(op, edit.make.as_shape(result, op.output.sizes))
 
 
 @rule(Pad)
@@ -135,4 +137,4 @@ def _mirror_by_picking(op: Pad, edit: Editor, kept_axes: tuple[int, ...]) -> Out
         indices = np.pad(np.arange(result.sizes[axis]), op.widths[axis], mode).tolist()
         result = (_selected if _is_selectable(result, axis, len(indices)) else taken)(edit, result, axis, indices)
     widths = tuple((0, 0) if axis in others else pair for axis, pair in enumerate(op.widths))
-    return edit.update(op, input=result, widths=widths) if any(map(any, widths)) else conclude(edit, op, result)
+    return edit.update(op, input=result, widths=widths) if any(map(any, widths)) else edit.finish(op, result)

@@ -10,7 +10,7 @@ import numpy as np
 from snugnet.ir import Pads
 from snugnet.ir.ops import Conv, Pad, Pool, Same, same_pads
 from snugnet.passes.engine import Declined, Editor, Outcome, Rule, rule
-from snugnet.passes.legalise.emit import conclude, is_fixed, is_image_op, rearranged, sliced
+from snugnet.passes.legalise.emit import is_fixed, is_image_op
 from snugnet.passes.legalise.filters import MOST_WEIGHTS, blank_filters, has_plain_weights, refiltered
 from snugnet.passes.pads.geometry import Sweep, sweeps
 
@@ -38,7 +38,7 @@ def drop_idle_stride(op: Conv | Pool, edit: Editor) -> Outcome:
     if strides == op.strides:
         return None
     axes = op.split(range(len(op.input.sizes)))[1]
-    source = sliced(edit, op.input, dict(zip(axes, map(range, op.spans), strict=True))) if crops else op.input
+    source = edit.make.cut(op.input, dict(zip(axes, map(range, op.spans), strict=True))) if crops else op.input
     return edit.update(op, input=source, strides=strides, padding=((0, 0),) * len(strides))
 
 
@@ -55,11 +55,11 @@ def stride_then_slice(most: int) -> Rule[Conv | Pool]:
         found = [step for step in steps if step is not None]
         if len(found) < len(steps):
             return Declined(f"{op.label} pads more than SAME does")
-        source = sliced(edit, op.input, {axis: step.inputs for axis, step in enumerate(found, 1)})
+        source = edit.make.cut(op.input, {axis: step.inputs for axis, step in enumerate(found, 1)})
         padding: Pads | Same = Same.UPPER if as_same else tuple(step.pads for step in found)
         dense = op.clone([source, *op.inputs[1:]], strides=tuple(step.stride for step in found), padding=padding)
         result = edit.emit(dense, f"{op.output.name}/part", dtype=op.output.dtype, quant=op.output.quant)
-        return conclude(edit, op, sliced(edit, result, {axis: step.outputs for axis, step in enumerate(found, 1)}))
+        return edit.finish(op, edit.make.cut(result, {axis: step.outputs for axis, step in enumerate(found, 1)}))
 
     return Rule(f"stride_{most}_then_slice", (Conv, Pool), apply)
 
@@ -117,15 +117,15 @@ def fold_strides(name: str, axes: Sequence[int], pad_first: bool) -> Rule[Conv]:
         spread = blank_filters(op, (count, rows.taps * rows.block, columns.taps * columns.block, depth))
         spread[:, rows.places, columns.places] = op.filters()
         filters = spread.reshape(shape).swapaxes(2, 3).reshape(count, rows.taps, columns.taps, -1)
-        source = sliced(edit, op.input, {1: range(rows.kept), 2: range(columns.kept)})
+        source = edit.make.cut(op.input, {1: range(rows.kept), 2: range(columns.kept)})
         if any((*rows.widths, *columns.widths)):
             widths = ((0, 0), rows.widths, columns.widths, (0, 0))
             source = edit.emit(Pad([source], widths=widths, fill=source.real_zero), f"{op.input.name}/padded")
         batch, height, width = source.sizes[0], source.sizes[1] // rows.block, source.sizes[2] // columns.block
         blocks = (batch * height, rows.block, width, columns.block * depth)
-        source = rearranged(edit, source, blocks, (0, 2, 1, 3), (batch, height, width, filters.shape[-1]))
+        source = edit.make.rearranged(source, blocks, (0, 2, 1, 3), (batch, height, width, filters.shape[-1]))
         window = {name: tuple(getattr(fold, name) for fold in folds) for name in ("strides", "dilations", "padding")}
-        return conclude(edit, op, refiltered(edit, op, source, filters, **window))
+        return edit.finish(op, refiltered(edit, op, source, filters, **window))
 
     return Rule(name, (Conv,), apply)
 

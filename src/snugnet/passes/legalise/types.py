@@ -7,7 +7,7 @@ import numpy as np
 from snugnet.ir import Value, ops
 from snugnet.passes.clamps import has_one_scale
 from snugnet.passes.engine import Editor, Outcome, rule
-from snugnet.passes.lowering.signed import shifted, shifted_data
+from snugnet.passes.spelling.signed import shifted, shifted_data
 
 _FLOAT32 = np.finfo(np.float32)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,6 @@ from snugnet.ir.ops import (
 from snugnet.ir.ops.base import known_product
 from snugnet.ir.ops.movement import Range
 from snugnet.ir.types import element_count
-from snugnet.record import Record
 
 NO_CELLS = (0, 0)
 _WHOLE = (None, None, 1)
@@ -33,7 +32,8 @@ class Obstacle(Exception):
     """Why a rewrite cannot be made. Rules turn it into `Declined`."""
 
 
-class Border(Record):
+@dataclass(frozen=True)
+class Border:
     """The outermost `widths` cells of a tensor, which all hold the stored value `fill`."""
 
     widths: Pads

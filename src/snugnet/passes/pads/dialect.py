@@ -9,13 +9,13 @@ from snugnet.ir import Format, Op, Pads
 from snugnet.ir.ops import Conv, MaxPool, Pool, Same, Windowed
 from snugnet.passes.pads.border import NO_CELLS, Obstacle
 from snugnet.passes.pads.geometry import Sweep
-from snugnet.record import Record
 
 Preference = Literal["speed", "memory"]
 GROWTH_ADVICE = "; --prefer memory grows its kernel until SAME fits"
 
 
-class Spelling(Record):
+@dataclass(frozen=True)
+class Spelling:
     """A `padding` attribute, and the zero taps that each axis of the kernel must gain for it."""
 
     padding: Pads | Same

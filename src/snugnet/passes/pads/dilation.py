@@ -7,7 +7,7 @@ SpaceToDepth and DepthToSpace; the rule follows the axes through any transposes.
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from snugnet.ir import Op, Pads, Value
@@ -32,10 +32,10 @@ from snugnet.passes.engine import Declined, Editor, Outcome, Rule, rule
 from snugnet.passes.pads.border import NO_CELLS, Border, Obstacle, add_pads, has_cells, require_one_scale
 from snugnet.passes.pads.dialect import Dialect
 from snugnet.passes.pads.geometry import Sweep, own_pads
-from snugnet.record import Record
 
 
-class _Phases(Record):
+@dataclass(frozen=True)
+class _Phases:
     """Where the phases are in a tensor, and which axes they were dealt from."""
 
     axis: int

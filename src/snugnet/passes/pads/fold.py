@@ -6,6 +6,7 @@ some readers would keep both tensors alive, and save no copy.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 from snugnet.ir import Op, Value
@@ -14,10 +15,10 @@ from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Rule, rule
 from snugnet.passes.pads.absorb import Absorber, Absorption, absorb
 from snugnet.passes.pads.border import Border, Obstacle, carry, has_cells, require_one_scale
 from snugnet.passes.pads.dialect import Dialect
-from snugnet.record import Record
 
 
-class _Passage(Record):
+@dataclass(frozen=True)
+class _Passage:
     """An operator between the Pad and those that absorb it. It is made again, on the smaller tensor."""
 
     op: Op

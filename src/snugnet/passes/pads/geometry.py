@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from snugnet.ir import Dim, Pads, Shape
 from snugnet.ir.ops import Pool, Windowed
 from snugnet.ir.ops.window import same_pads
 from snugnet.passes.pads.border import NO_CELLS, Obstacle
-from snugnet.record import Record
 
 
-class Sweep(Record):
+@dataclass(frozen=True)
+class Sweep:
     """A window's course along one axis. Where `size` is not a number, each answer holds for every size."""
 
     size: Dim

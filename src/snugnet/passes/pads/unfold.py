@@ -95,5 +95,4 @@ def spread_over_batch(conv: Conv, edit: Editor) -> Outcome:
     phases = edit.emit(SpaceToBatch([conv.input], blocks=blocks, padding=padding), f"{stem}_phases")
     plain = conv.clone([phases, *conv.inputs[1:]], dilations=(), padding=())
     result = edit.emit(plain, f"{stem}_by_phase", dtype=old.dtype, quant=old.quant)
-    conv.name = ""
-    return edit.replace(conv, BatchToSpace([result], blocks=blocks, crops=crops))
+    return edit.replace(conv, BatchToSpace([result], blocks=blocks, crops=crops), keep_name=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,10 +10,10 @@ from snugnet.ir import Array, Op, Pads, Quant, Value
 from snugnet.ir.ops import Cast, Convolution, Dequantize, Identity, Quantize
 from snugnet.passes.engine import Editor
 from snugnet.passes.pads.border import NO_CELLS, Obstacle
-from snugnet.record import Record
 
 
-class StoredWeights(Record):
+@dataclass(frozen=True)
+class StoredWeights:
     """A constant, and the conversions that lead from it to the convolution."""
 
     name: str

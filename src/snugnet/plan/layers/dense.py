@@ -16,10 +16,11 @@ from snugnet.codegen.kernels.pointwise import Pointwise
 from snugnet.codegen.kernels.staging import Extent, Stager, Window
 from snugnet.ir import Array, ops
 from snugnet.passes.engine import Declined
+from snugnet.passes.operands import Weighted
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
 from snugnet.plan.image import Sizes
-from snugnet.plan.kinds import Weighted, refusal
+from snugnet.plan.kinds import refusal
 from snugnet.plan.layers.weighted import Factors, Finish, choose_factors, lower_epilogue
 from snugnet.plan.layers.windows import extent_of, in_3d, window_of
 from snugnet.plan.lowering import Lowered, lowers

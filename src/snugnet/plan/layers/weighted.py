@@ -14,9 +14,9 @@ from snugnet.codegen.kernels.scaling import Fields, Scaling, down_scaling, fixed
 from snugnet.codegen.kernels.staging import restored_number
 from snugnet.codegen.language import I8, I16, I64, Type
 from snugnet.ir import Array, is_quantized, ops
+from snugnet.passes.operands import Weighted
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
-from snugnet.plan.kinds import Weighted
 from snugnet.plan.layers.sums import lower_sum
 from snugnet.plan.steps import Place
 from snugnet.reference import parameters

@@ -13,8 +13,9 @@ from snugnet.formats.onnx.decoders.node import Node, NotModelled, NotYet
 from snugnet.formats.onnx.decoders.window import convolution, resize
 from snugnet.formats.onnx.records import NodeRecord
 from snugnet.formats.onnx.vocabulary import axes_input_since
-from snugnet.ir import DType, Graph, Op, Quant, Value, ops
-from snugnet.ir.ops.arithmetic import BinaryFunction, Reduction, UnaryFunction
+from snugnet.ir import Graph, Quant, Value, composites, ops
+from snugnet.ir.builder import Builder
+from snugnet.ir.ops.arithmetic import BinaryFunction
 from snugnet.ir.types import element_count, shape_text, value_range
 
 _WIDEST_LRN = 255
@@ -22,50 +23,16 @@ _DOUBLE = np.dtype(np.float64)
 INTEGER_CONVOLUTIONS = ("ConvInteger", "QLinearConv")
 
 
-class _Formula:
-    """A graph in the making, whose tensors are named after the node's output."""
-
-    def __init__(self, stem: str) -> None:
-        self.graph, self._stem = Graph(), stem
-
-    def emit(self, op: Op, dtype: DType | None = None) -> Value:
-        op.rounding = ops.Rounding.FLOAT
-        return self.graph.emit(op, f"{self._stem}_{op.kind}", dtype=dtype)
-
-    def cast(self, x: Value, dtype: DType) -> Value:
-        return x if x.dtype == dtype else self.emit(ops.Cast([x]), dtype)
-
-    def unary(self, function: UnaryFunction, x: Value, alpha: float = 0.0) -> Value:
-        return self.emit(ops.Unary([x], function=function, alpha=alpha))
-
-    def binary(self, function: BinaryFunction, x: Value, y: Value | float) -> Value:
-        other = y if isinstance(y, Value) else self.graph.constant(f"{self._stem}_constant", np.array(y, x.dtype))
-        return self.emit(ops.Binary([x, other], function=function))
-
-    def onto(self, function: BinaryFunction, x: Value, y: Value) -> Value:
-        """`y` may broadcast to the shape of `x`, but not `x` to that of `y`."""
-        result = self.binary(function, x, y)
-        sizes = zip(x.shape or (), result.shape or (), strict=False)
-        if x.type.rank != result.type.rank or any(old == 1 and isinstance(new, int) and new > 1 for old, new in sizes):
-            raise ModelError(f"{y.name!r} is {y.type}, which does not broadcast to {shape_text(x.shape)}")
-        return result
-
-    def scaled(self, x: Value, factor: float) -> Value:
-        return x if factor == 1 else self.binary("mul", x, factor)
-
-    def reduce(self, function: Reduction, x: Value, axes: Sequence[int], keep_dims: bool = True) -> Value:
-        return self.emit(ops.Reduce([x], function=function, axes=tuple(axes), keep_dims=keep_dims))
-
-    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
-        return self.emit(ops.Reshape([x], shape=tuple(shape), copy_zeros=True))
-
-    def standardised(self, x: Value, axes: Sequence[int], epsilon: float) -> Value:
-        centred = self.binary("sub", x, self.reduce("mean", x, axes))
-        variance = self.reduce("mean", self.binary("mul", centred, centred), axes)
-        return self.binary("div", centred, self.unary("sqrt", self.binary("add", variance, epsilon)))
+def _onto(make: Builder, function: BinaryFunction, x: Value, y: Value) -> Value:
+    """`y` may broadcast to the shape of `x`, but not `x` to that of `y`."""
+    result = make.binary(function, x, y)
+    sizes = zip(x.shape or (), result.shape or (), strict=False)
+    if x.type.rank != result.type.rank or any(old == 1 and isinstance(new, int) and new > 1 for old, new in sizes):
+        raise ModelError(f"{y.name!r} is {y.type}, which does not broadcast to {shape_text(x.shape)}")
+    return result
 
 
-def _instance_norm(make: _Formula, node: Node) -> Value:
+def _instance_norm(make: Builder, node: Node) -> Value:
     x, scale, offset = node.operands(0, 1, 2)
     if node.rank() < 3:
         raise NotModelled("its input has no spatial axis")
@@ -73,21 +40,22 @@ def _instance_norm(make: _Formula, node: Node) -> Value:
     for value in (scale, offset):
         if isinstance(channels, int) and element_count(value.shape) not in (channels, None):
             node.fail(f"{value.name!r} is {value.type}, but its input has {channels} channels")
-    column = (-1, *(1,) * (node.rank() - 2))
-    plain = make.standardised(x, range(2, node.rank()), node.real("epsilon", 1e-5))
-    return make.binary("add", make.binary("mul", plain, make.reshape(scale, column)), make.reshape(offset, column))
+    plain = composites.standardised(make, x, range(2, node.rank()), node.real("epsilon", 1e-5))
+    return composites.channel_affine(make, plain, scale, offset)
 
 
-def _layer_norm(make: _Formula, node: Node) -> Value:
+def _layer_norm(make: Builder, node: Node) -> Value:
     node.ignore("stash_type")
     axes = range(node.from_front(node.integer("axis", -1)), node.rank())
     if not axes:
         node.fail(f"its axis does not suit a tensor of rank {node.rank()}")
-    scaled = make.onto("mul", make.standardised(node.input(), axes, node.real("epsilon", 1e-5)), node.input(1))
-    return make.onto("add", scaled, node.input(2)) if node.has(2) else scaled
+    scaled = _onto(
+        make, "mul", composites.standardised(make, node.input(), axes, node.real("epsilon", 1e-5)), node.input(1)
+    )
+    return _onto(make, "add", scaled, node.input(2)) if node.has(2) else scaled
 
 
-def _lrn(make: _Formula, node: Node) -> Value:
+def _lrn(make: Builder, node: Node) -> Value:
     x, size, others = node.input(), node.integer("size"), node.rank() - 2
     if others < 0 or not 0 < size <= _WIDEST_LRN:
         raise NotModelled(f"it needs a channel axis, and a size from 1 to {_WIDEST_LRN}")
@@ -104,22 +72,16 @@ def _lrn(make: _Formula, node: Node) -> Value:
     return make.binary("mul", x, make.unary("exp", exponent))
 
 
-def _norm(make: _Formula, order: int, x: Value, axes: Sequence[int], keep_dims: bool = True) -> Value:
-    if order == 1:
-        return make.reduce("sum", make.unary("abs", x), axes, keep_dims)
-    return make.unary("sqrt", make.reduce("sum", make.binary("mul", x, x), axes, keep_dims))
-
-
-def _lp_normalisation(make: _Formula, node: Node) -> Value:
+def _lp_normalisation(make: Builder, node: Node) -> Value:
     x, order = node.input(), node.integer("p", 2)
     if order not in (1, 2):
         raise NotModelled(f"its p is {order}")
-    norm = _norm(make, order, x, [node.from_front(node.integer("axis", -1))])
+    norm = composites.norm(make, x, order, [node.from_front(node.integer("axis", -1))])
     # A vector of zeros stays one.
     return make.binary("div", x, make.binary("maximum", norm, float(np.finfo(x.dtype).tiny)))
 
 
-def _reduction(make: _Formula, node: Node) -> Value:
+def _reduction(make: Builder, node: Node) -> Value:
     x, op_type, keep_dims = node.input(), node.proto.op_type, node.flag("keepdims", True)
     listed = node.setting("axes", 1, axes_input_since(op_type))
     if node.flag("noop_with_empty_axes") and not listed:
@@ -127,25 +89,25 @@ def _reduction(make: _Formula, node: Node) -> Value:
     axes = sorted({node.from_front(axis) for axis in listed or range(node.rank())})
     if op_type == "ReduceSumSquare":
         return make.reduce("sum", make.binary("mul", x, x), axes, keep_dims)
-    return _norm(make, 1 if op_type == "ReduceL1" else 2, x, axes, keep_dims)
+    return composites.norm(make, x, 1 if op_type == "ReduceL1" else 2, axes, keep_dims)
 
 
-def _gemm(make: _Formula, node: Node) -> Value:
+def _gemm(make: Builder, node: Node) -> Value:
     if (node.rank(0), node.rank(1)) != (2, 2):
         raise NotModelled("its inputs are not two matrices")
     product = ops.MatMul(node.operands(0, 1), transpose_left=node.flag("transA"), transpose_right=node.flag("transB"))
     result, beta = make.scaled(make.emit(product), node.real("alpha", 1)), node.real("beta", 1)
-    return make.onto("add", result, make.scaled(node.input(2), beta)) if node.has(2) and beta else result
+    return _onto(make, "add", result, make.scaled(node.input(2), beta)) if node.has(2) and beta else result
 
 
-def _of_many(make: _Formula, node: Node) -> Value:
+def _of_many(make: Builder, node: Node) -> Value:
     op_type, operands = node.proto.op_type, node.operands(*range(len(node.inputs)))
     function: BinaryFunction = "maximum" if op_type == "Max" else "minimum" if op_type == "Min" else "add"
     result = reduce(lambda a, b: make.binary(function, a, b), operands)
     return make.scaled(result, 1 / len(operands) if op_type == "Mean" else 1)
 
 
-def _flat_softmax(make: _Formula, node: Node) -> Value:
+def _flat_softmax(make: Builder, node: Node) -> Value:
     """Before opset 13, a softmax spans its axis and all that follow."""
     x, axis = node.input(), node.from_front(node.integer("axis", 1))
     if node.opset >= 13 or not x.type.is_static or axis not in range(node.rank()):
@@ -154,7 +116,7 @@ def _flat_softmax(make: _Formula, node: Node) -> Value:
     return make.reshape(make.emit(ops.Softmax([rows], axis=axis, log=node.proto.op_type == "LogSoftmax")), x.sizes)
 
 
-def _resize_bytes(make: _Formula, node: Node) -> Value:
+def _resize_bytes(make: Builder, node: Node) -> Value:
     """ONNX does not say how interpolated integers round. These go to the nearest, as from the QDQ form."""
     op = resize(node)
     if op.input.quant is None:
@@ -162,7 +124,7 @@ def _resize_bytes(make: _Formula, node: Node) -> Value:
     return make.emit(op)
 
 
-def _centred(make: _Formula, node: Node, position: int, zero_at: int) -> Value:
+def _centred(make: Builder, node: Node, position: int, zero_at: int) -> Value:
     """An integer operand less its zero point, in float64, which holds every sum exactly."""
     value = make.cast(node.input(position), _DOUBLE)
     if not node.has(zero_at):
@@ -171,12 +133,12 @@ def _centred(make: _Formula, node: Node, position: int, zero_at: int) -> Value:
     return make.binary("sub", value, zero_point)
 
 
-def _conv_integer(make: _Formula, node: Node) -> Value:
+def _conv_integer(make: Builder, node: Node) -> Value:
     sums = make.emit(convolution(node, [_centred(make, node, 0, 2), _centred(make, node, 1, 3)]))
     return make.cast(sums, np.dtype(np.int32))
 
 
-def _linear_conv(make: _Formula, node: Node) -> Value:
+def _linear_conv(make: Builder, node: Node) -> Value:
     if not all(map(node.has, range(8))):
         raise NotModelled("it lacks a scale or a zero point")
     bias = [make.cast(node.input(8), _DOUBLE)] if node.has(8) else []
@@ -188,25 +150,19 @@ def _linear_conv(make: _Formula, node: Node) -> Value:
     return make.cast(make.emit(ops.Unary([steps], function="clip", alpha=low, beta=high)), node.input(7).dtype)
 
 
-def _mish(make: _Formula, node: Node) -> Value:
-    return make.binary("mul", node.input(), make.unary("tanh", make.unary("softplus", node.input())))
+def _selu(make: Builder, node: Node) -> Value:
+    return composites.scaled_elu(
+        make, node.input(), node.real("alpha", composites.SELU_ALPHA), node.real("gamma", composites.SELU_SCALE)
+    )
 
 
-def _selu(make: _Formula, node: Node) -> Value:
-    return make.scaled(make.unary("elu", node.input(), node.real("alpha", 1.6732632)), node.real("gamma", 1.050701))
-
-
-def _celu(make: _Formula, node: Node) -> Value:
+def _celu(make: Builder, node: Node) -> Value:
     if not (alpha := node.real("alpha", 1)) > 0:
         raise NotModelled("its alpha is not positive")
-    return make.scaled(make.unary("elu", make.scaled(node.input(), 1 / alpha), 1.0), alpha)
+    return composites.celu(make, node.input(), alpha)
 
 
-def _softsign(make: _Formula, node: Node) -> Value:
-    return make.binary("div", node.input(), make.binary("add", make.unary("abs", node.input()), 1))
-
-
-_FORMULAS: dict[str, Callable[[_Formula, Node], Value]] = {
+_FORMULAS: dict[str, Callable[[Builder, Node], Value]] = {
     **dict.fromkeys(("ReduceL1", "ReduceL2", "ReduceSumSquare"), _reduction),
     **dict.fromkeys(("Sum", "Mean", "Max", "Min"), _of_many),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _flat_softmax),
@@ -217,11 +173,11 @@ _FORMULAS: dict[str, Callable[[_Formula, Node], Value]] = {
     "LayerNormalization": _layer_norm,
     "LpNormalization": _lp_normalisation,
     "LRN": _lrn,
-    "Mish": _mish,
+    "Mish": lambda make, node: composites.mish(make, node.input()),
     "QLinearConv": _linear_conv,
     "Resize": _resize_bytes,
     "Selu": _selu,
-    "Softsign": _softsign,
+    "Softsign": lambda make, node: composites.softsign(make, node.input()),
 }
 
 
@@ -257,7 +213,7 @@ def define(record: NodeRecord, inputs: Sequence[Value]) -> Graph:
 
 def _definition(record: NodeRecord, inputs: Sequence[Value]) -> Graph:
     proto = record.proto
-    make = _Formula(proto.output[0])
+    make = Builder(Graph(), proto.output[0])
     make.graph.inputs = [value.detached() for value in inputs]
     # Sums of squares overflow in half precision.
     given = (make.cast(x, np.dtype(np.float32)) if x.dtype == np.float16 else x for x in make.graph.inputs)

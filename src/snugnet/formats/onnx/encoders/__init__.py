@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from snugnet.formats.onnx.encoders import arithmetic, movement, quantised, window
-from snugnet.formats.onnx.encoders.emitter import ENCODERS, Draft, Emitter, Operand, Refusal
+from snugnet.formats.onnx.encoders.emitter import ENCODERS, Draft, Emitter, NodeInput, Refusal
 from snugnet.ir import Op, ops
 
-__all__ = ["Draft", "Operand", "Refusal", "arithmetic", "encode", "movement", "quantised", "window"]
+__all__ = ["Draft", "NodeInput", "Refusal", "arithmetic", "encode", "movement", "quantised", "window"]
 
 
 def encode(op: Op, opset: int) -> list[Draft]:
@@ -25,15 +25,11 @@ def encode(op: Op, opset: int) -> list[Draft]:
     return out.drafts
 
 
-def _activation(op: Op) -> ops.Activation:
-    return getattr(op, "activation", ops.Activation.NONE)
-
-
 def _works_on_stored_values(op: Op, out: Emitter) -> bool:
     quants = {value.quant for value in (*op.inputs, *op.outputs)}
     if quants == {None} or op.moves_data or isinstance(op, ops.Quantize | ops.Dequantize | ops.Cast | ops.ShapeOf):
         return True
-    if len(quants) > 1 or _activation(op) is not ops.Activation.NONE:
+    if len(quants) > 1 or op.fused_activation is not ops.Activation.NONE:
         return False
     if isinstance(op, ops.MaxPool):
         return out.supports("MaxPool", op.input.dtype)
@@ -43,7 +39,7 @@ def _works_on_stored_values(op: Op, out: Emitter) -> bool:
 
 
 def _encode_plain(op: Op, out: Emitter) -> None:
-    activation = _activation(op)
+    activation = op.fused_activation
     if activation is ops.Activation.NONE and not _copy_rescales(op):
         ENCODERS[type(op)](op, out)
         return

@@ -14,7 +14,7 @@ from snugnet.formats.onnx import schemas
 from snugnet.formats.onnx.tensors import PLAIN_DTYPES
 from snugnet.ir import Array, DType, Op, TensorType, Value
 
-Operand: TypeAlias = Value | Array | None
+NodeInput: TypeAlias = Value | Array | None
 """A tensor, a constant of the writer's own, or an input that is left out."""
 
 O = TypeVar("O", bound=Op)  # noqa: E741
@@ -28,7 +28,7 @@ class Refusal(Exception):
 class Draft:
     op_type: str
     domain: str
-    inputs: list[Operand]
+    inputs: list[NodeInput]
     outputs: list[Value]
     attributes: dict[str, Any]
 
@@ -51,7 +51,7 @@ class Emitter:
     def add(
         self,
         op_type: str,
-        *inputs: Operand,
+        *inputs: NodeInput,
         to: Value | Sequence[Value] | None = None,
         domain: str = "",
         **attributes: Any,

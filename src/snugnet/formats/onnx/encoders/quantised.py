@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from snugnet.formats.onnx.encoders.arithmetic import takes_matrix, unary_attributes
-from snugnet.formats.onnx.encoders.emitter import Emitter, Operand, Refusal, encodes, flag
+from snugnet.formats.onnx.encoders.emitter import Emitter, NodeInput, Refusal, encodes, flag
 from snugnet.formats.onnx.encoders.window import convolution_attributes, pool_attributes
 from snugnet.formats.onnx.records import NodeRecord
 from snugnet.formats.onnx.vocabulary import MICROSOFT
@@ -114,11 +114,11 @@ def _encode_bare_sum(op: Op, out: Emitter) -> bool:
     return True
 
 
-def _linear_form(op: Op) -> tuple[str, list[Operand], dict[str, Any]] | None:
+def _linear_form(op: Op) -> tuple[str, list[NodeInput], dict[str, Any]] | None:
     """The type, inputs and attributes of the one node that says `op`."""
     result = _stated(op.output)[1:]
     given = [operand for value in op.inputs if value.dtype.itemsize == 1 for operand in _stated(value)]
-    usual: list[Operand] = [*given, *result]
+    usual: list[NodeInput] = [*given, *result]
     rank = op.input.type.rank or 0
     match op:
         case ops.Conv():

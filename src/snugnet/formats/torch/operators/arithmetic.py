@@ -11,8 +11,8 @@ import numpy as np
 
 from snugnet.errors import UnsupportedError
 from snugnet.formats.torch.archive import dtype_of
-from snugnet.formats.torch.builder import Builder, Operand, axes_of, axis_of, converts, fixed, shape_of
-from snugnet.ir import Quant, Value, ops
+from snugnet.formats.torch.converters import Term, TorchBuilder, axes_of, axis_of, converts, fixed, shape_of
+from snugnet.ir import Quant, Value, composites, ops
 from snugnet.ir.ops.arithmetic import BinaryFunction, Reduction, UnaryFunction
 
 Dims = int | Sequence[int] | None
@@ -33,30 +33,25 @@ _COMPARISONS: dict[str, BinaryFunction] = {
     "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal",
     "logical_and": "and", "logical_or": "or",
 }  # fmt: skip
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def _real(b: Builder, x: Value) -> Value:
+def _real(b: TorchBuilder, x: Value) -> Value:
     return x if x.dtype.kind == "f" or x.quant else b.cast(x, np.float32)
 
 
-def _scaled(b: Builder, x: Value, factor: float) -> Value:
-    return x if factor == 1 else b.binary("mul", x, factor)
-
-
-def exact_unary(function: UnaryFunction, b: Builder, x: Value) -> Value:
+def exact_unary(function: UnaryFunction, b: TorchBuilder, x: Value) -> Value:
     return b.unary(function, x)
 
 
-def real_unary(function: UnaryFunction, b: Builder, x: Value) -> Value:
+def real_unary(function: UnaryFunction, b: TorchBuilder, x: Value) -> Value:
     return b.unary(function, _real(b, x))
 
 
-def binary(function: BinaryFunction, b: Builder, x: Operand, other: Operand) -> Value:
+def binary(function: BinaryFunction, b: TorchBuilder, x: Term, other: Term) -> Value:
     return b.binary(function, x, other)
 
 
-def compare(function: BinaryFunction, b: Builder, x: Operand, other: Operand) -> Value:
+def compare(function: BinaryFunction, b: TorchBuilder, x: Term, other: Term) -> Value:
     return b.emit(ops.Binary(b.promote(x, other), function=function), dtype=bool)
 
 
@@ -70,7 +65,7 @@ for _names, _binary in _COMPARISONS.items():
     converts(_names)(partial(compare, _binary))
 
 
-def _bounded(b: Builder, op: ops.Unary, low: int) -> Value:
+def _bounded(b: TorchBuilder, op: ops.Unary, low: int) -> Value:
     """A function onto [low, 1]. On a quantised tensor, PyTorch gives its output exactly that range."""
     if op.input.quant is None:
         return b.emit(op.clone([_real(b, op.input)]))
@@ -78,27 +73,27 @@ def _bounded(b: Builder, op: ops.Unary, low: int) -> Value:
 
 
 @converts("sigmoid")
-def sigmoid(b: Builder, x: Value) -> Value:
+def sigmoid(b: TorchBuilder, x: Value) -> Value:
     return _bounded(b, ops.Unary([x], function="sigmoid"), 0)
 
 
 @converts("hardsigmoid")
-def hardsigmoid(b: Builder, x: Value) -> Value:
+def hardsigmoid(b: TorchBuilder, x: Value) -> Value:
     return _bounded(b, ops.Unary([x], function="hard_sigmoid", alpha=1 / 6, beta=0.5), 0)
 
 
 @converts("tanh")
-def tanh(b: Builder, x: Value) -> Value:
+def tanh(b: TorchBuilder, x: Value) -> Value:
     return _bounded(b, ops.Unary([x], function="tanh"), -1)
 
 
 @converts("relu6 quantized.relu6")
-def relu6(b: Builder, x: Value, inplace: bool = False) -> Value:
+def relu6(b: TorchBuilder, x: Value, inplace: bool = False) -> Value:
     return b.unary("relu6", x)
 
 
 @converts("clamp clip clamp_min quantized.clamp")
-def clamp(b: Builder, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
+def clamp(b: TorchBuilder, x: Value, min: Term | None = None, max: Term | None = None) -> Value:
     if isinstance(min, Value) or isinstance(max, Value) or not (x.quant or x.dtype.kind == "f"):
         x = x if min is None else b.binary("maximum", x, min)
         return x if max is None else b.binary("minimum", x, max)
@@ -108,106 +103,106 @@ def clamp(b: Builder, x: Value, min: Operand | None = None, max: Operand | None 
 
 
 @converts("clamp_max")
-def clamp_max(b: Builder, x: Value, max: Operand) -> Value:
+def clamp_max(b: TorchBuilder, x: Value, max: Term) -> Value:
     return clamp(b, x, None, max)
 
 
 @converts("hardtanh")
-def hardtanh(b: Builder, x: Value, min_val: float = -1, max_val: float = 1) -> Value:
+def hardtanh(b: TorchBuilder, x: Value, min_val: float = -1, max_val: float = 1) -> Value:
     return clamp(b, x, min_val, max_val)
 
 
 @converts("leaky_relu")
-def leaky_relu(b: Builder, x: Value, negative_slope: float = 0.01) -> Value:
+def leaky_relu(b: TorchBuilder, x: Value, negative_slope: float = 0.01) -> Value:
     return b.unary("leaky_relu", x, negative_slope)
 
 
 @converts("rrelu")
-def rrelu(b: Builder, x: Value, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False) -> Value:
+def rrelu(b: TorchBuilder, x: Value, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False) -> Value:
     if training:
         raise UnsupportedError("it is random in training: call .eval() first")
     return b.unary("leaky_relu", x, (lower + upper) / 2)
 
 
-def channel_slopes(b: Builder, x: Value, weight: Value) -> Value:
+def channel_slopes(b: TorchBuilder, x: Value, weight: Value) -> Value:
     """PReLU's slopes, shaped to broadcast along axis 1."""
     return b.reshape(weight, (-1,) + (1,) * (len(shape_of(x)) - 2))
 
 
 @converts("prelu")
-def prelu(b: Builder, x: Value, weight: Value) -> Value:
+def prelu(b: TorchBuilder, x: Value, weight: Value) -> Value:
     return b.binary("prelu", x, channel_slopes(b, x, weight))
 
 
 @converts("elu")
-def elu(b: Builder, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
-    return _scaled(b, b.unary("elu", _scaled(b, x, input_scale), alpha * input_scale), scale / input_scale)
+def elu(b: TorchBuilder, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
+    return composites.scaled_elu(b, x, alpha, scale, input_scale)
 
 
 @converts("selu")
-def selu(b: Builder, x: Value) -> Value:
-    return elu(b, x, _SELU_ALPHA, _SELU_SCALE)
+def selu(b: TorchBuilder, x: Value) -> Value:
+    return composites.scaled_elu(b, x, composites.SELU_ALPHA, composites.SELU_SCALE)
 
 
 @converts("celu")
-def celu(b: Builder, x: Value, alpha: float = 1) -> Value:
+def celu(b: TorchBuilder, x: Value, alpha: float = 1) -> Value:
     if alpha < 0:
         raise UnsupportedError("a negative alpha is not supported")
-    return elu(b, x, alpha, 1, 1 / alpha)
+    return composites.celu(b, x, alpha)
 
 
 @converts("gelu")
-def gelu(b: Builder, x: Value, *, approximate: str = "none") -> Value:
+def gelu(b: TorchBuilder, x: Value, *, approximate: str = "none") -> Value:
     return b.unary("gelu_tanh" if approximate == "tanh" else "gelu", x)
 
 
 @converts("softplus")
-def softplus(b: Builder, x: Value, beta: float = 1, threshold: float = 20) -> Value:
-    smooth = _scaled(b, b.unary("softplus", _scaled(b, x, beta)), 1 / beta)
+def softplus(b: TorchBuilder, x: Value, beta: float = 1, threshold: float = 20) -> Value:
+    smooth = b.scaled(b.unary("softplus", b.scaled(x, beta)), 1 / beta)
     # From 17 on, float32 cannot tell softplus from its argument.
-    return smooth if threshold >= 17 else where(b, compare("greater", b, _scaled(b, x, beta), threshold), x, smooth)
+    return smooth if threshold >= 17 else where(b, compare("greater", b, b.scaled(x, beta), threshold), x, smooth)
 
 
 @converts("mish")
-def mish(b: Builder, x: Value) -> Value:
-    return b.binary("mul", x, b.unary("tanh", b.unary("softplus", x)))
+def mish(b: TorchBuilder, x: Value) -> Value:
+    return composites.mish(b, x)
 
 
 @converts("log_sigmoid")
-def log_sigmoid(b: Builder, x: Value) -> Value:
+def log_sigmoid(b: TorchBuilder, x: Value) -> Value:
     return b.unary("neg", b.unary("softplus", b.unary("neg", x)))
 
 
 @converts("glu")
-def glu(b: Builder, x: Value, dim: int = -1) -> Value:
+def glu(b: TorchBuilder, x: Value, dim: int = -1) -> Value:
     values, gates = b.emit_all(ops.Split([x], axis=axis_of(x, dim), parts=2))
     return b.binary("mul", values, b.unary("sigmoid", gates))
 
 
 @converts("threshold")
-def threshold(b: Builder, x: Value, threshold: float, value: float) -> Value:
+def threshold(b: TorchBuilder, x: Value, threshold: float, value: float) -> Value:
     if threshold == value:
         return clamp(b, x, value)
     return where(b, compare("greater", b, x, threshold), x, value)
 
 
 @converts("add")
-def add(b: Builder, x: Operand, other: Operand, alpha: float = 1) -> Value:
+def add(b: TorchBuilder, x: Term, other: Term, alpha: float = 1) -> Value:
     return b.binary("add", x, other if alpha == 1 else b.binary("mul", other, alpha))
 
 
 @converts("sub subtract")
-def sub(b: Builder, x: Operand, other: Operand, alpha: float = 1) -> Value:
+def sub(b: TorchBuilder, x: Term, other: Term, alpha: float = 1) -> Value:
     return b.binary("sub", x, other if alpha == 1 else b.binary("mul", other, alpha))
 
 
 @converts("rsub")
-def rsub(b: Builder, x: Value, other: Operand, alpha: float = 1) -> Value:
+def rsub(b: TorchBuilder, x: Value, other: Term, alpha: float = 1) -> Value:
     return sub(b, other, x, alpha)
 
 
 @converts("div divide true_divide")
-def div(b: Builder, x: Operand, other: Operand, *, rounding_mode: str | None = None) -> Value:
+def div(b: TorchBuilder, x: Term, other: Term, *, rounding_mode: str | None = None) -> Value:
     x, other = b.promote(x, other)
     if rounding_mode is None:
         return b.binary("div", _real(b, x), other)
@@ -217,29 +212,29 @@ def div(b: Builder, x: Operand, other: Operand, *, rounding_mode: str | None = N
 
 
 @converts("pow")
-def power(b: Builder, x: Operand, exponent: Operand) -> Value:
+def power(b: TorchBuilder, x: Term, exponent: Term) -> Value:
     if isinstance(x, Value) and exponent == 2:
         return b.unary("square", x)
     return b.binary("pow", x, exponent)
 
 
 @converts("addcmul")
-def addcmul(b: Builder, x: Value, tensor1: Value, tensor2: Value, *, value: float = 1) -> Value:
+def addcmul(b: TorchBuilder, x: Value, tensor1: Value, tensor2: Value, *, value: float = 1) -> Value:
     return add(b, x, b.binary("mul", tensor1, tensor2), value)
 
 
 @converts("where")
-def where(b: Builder, condition: Value, x: Operand, other: Operand) -> Value:
+def where(b: TorchBuilder, condition: Value, x: Term, other: Term) -> Value:
     choices = b.promote(x, other)
     return b.emit(ops.Select([condition, *choices]), dtype=choices[0].dtype)
 
 
 @converts("masked_fill")
-def masked_fill(b: Builder, x: Value, mask: Value, value: Operand) -> Value:
+def masked_fill(b: TorchBuilder, x: Value, mask: Value, value: Term) -> Value:
     return b.cast(where(b, mask, value, x), x.dtype)
 
 
-def softmax(log: bool, b: Builder, x: Value, dim: int, dtype: int | bool | None = None) -> Value:
+def softmax(log: bool, b: TorchBuilder, x: Value, dim: int, dtype: int | bool | None = None) -> Value:
     """`_softmax` has a flag for half precision in the place of `dtype`."""
     x = x if dtype is None or isinstance(dtype, bool) else b.cast(x, dtype_of(dtype))
     return b.emit(ops.Softmax([x], axis=axis_of(x, dim), log=log))
@@ -250,7 +245,7 @@ converts("log_softmax _log_softmax")(partial(softmax, True))
 
 
 def reduce(
-    function: Reduction, b: Builder, x: Value, dim: Dims = None, keepdim: bool = False, *, dtype: int | None = None
+    function: Reduction, b: TorchBuilder, x: Value, dim: Dims = None, keepdim: bool = False, *, dtype: int | None = None
 ) -> Value:
     if dtype is not None:
         x = b.cast(x, dtype_of(dtype))
@@ -260,7 +255,7 @@ def reduce(
 
 
 def arg_reduce(
-    function: Literal["max", "min"], b: Builder, x: Value, dim: int | None = None, keepdim: bool = False
+    function: Literal["max", "min"], b: TorchBuilder, x: Value, dim: int | None = None, keepdim: bool = False
 ) -> Value:
     if dim is None:
         index = arg_reduce(function, b, b.reshape(x, (-1,)), 0)
@@ -269,7 +264,7 @@ def arg_reduce(
 
 
 def extreme(
-    function: Literal["max", "min"], b: Builder, x: Value, dim: Value | int | None = None, keepdim: bool = False
+    function: Literal["max", "min"], b: TorchBuilder, x: Value, dim: Value | int | None = None, keepdim: bool = False
 ) -> Value | list[Value]:
     """`torch.max` and `torch.min`: of two tensors, of all cells, or along an axis with the indices."""
     if isinstance(dim, Value):
@@ -289,7 +284,7 @@ for _extreme in ("max", "min"):
 
 @converts("var")
 def variance(
-    b: Builder,
+    b: TorchBuilder,
     x: Value,
     dim: Dims = None,
     unbiased: bool = True,
@@ -304,45 +299,47 @@ def variance(
     if not lost:
         return spread
     count = math.prod(fixed(shape_of(x)[axis]) for axis in axes)
-    return _scaled(b, spread, count / (count - lost) if count > lost else math.nan)
+    return b.scaled(spread, count / (count - lost) if count > lost else math.nan)
 
 
 @converts("std")
-def deviation(b: Builder, x: Value, *args: Any, **kwargs: Any) -> Value:
+def deviation(b: TorchBuilder, x: Value, *args: Any, **kwargs: Any) -> Value:
     return b.unary("sqrt", variance(b, x, *args, **kwargs))
 
 
 @converts("linalg_vector_norm norm")
-def norm(b: Builder, x: Value, ord: float = 2, dim: Dims = None, keepdim: bool = False, dtype: None = None) -> Value:
-    if ord == 2:
-        return b.unary("sqrt", reduce("sum", b, b.unary("square", x), dim, keepdim))
-    if ord not in (1, math.inf):
+def norm(
+    b: TorchBuilder, x: Value, ord: float = 2, dim: Dims = None, keepdim: bool = False, dtype: None = None
+) -> Value:
+    if ord in (1, 2):
+        return composites.norm(b, x, int(ord), axes_of(x, dim), keepdim)
+    if ord != math.inf:
         raise UnsupportedError(f"a norm of order {ord} is not supported")
-    return reduce("sum" if ord == 1 else "max", b, b.unary("abs", x), dim, keepdim)
+    return reduce("max", b, b.unary("abs", x), dim, keepdim)
 
 
 @converts("linear")
-def linear(b: Builder, x: Value, weight: Value, bias: Value | None = None) -> Value:
+def linear(b: TorchBuilder, x: Value, weight: Value, bias: Value | None = None) -> Value:
     return b.emit(ops.FullyConnected([x, weight, *filter(None, [bias])], keep_dims=len(shape_of(x)) != 2))
 
 
 @converts("matmul mm bmm")
-def matmul(b: Builder, x: Value, other: Value) -> Value:
+def matmul(b: TorchBuilder, x: Value, other: Value) -> Value:
     if other.data is not None and other.data.ndim == 2:
         return linear(b, x, b.transpose(other, (1, 0)))
     return b.emit(ops.MatMul([x, other]))
 
 
 @converts("addmm")
-def addmm(b: Builder, x: Value, mat1: Value, mat2: Value, *, beta: float = 1, alpha: float = 1) -> Value:
+def addmm(b: TorchBuilder, x: Value, mat1: Value, mat2: Value, *, beta: float = 1, alpha: float = 1) -> Value:
     if alpha == beta == 1 and x.shape == shape_of(mat2)[1:]:
         return b.emit(ops.FullyConnected([mat1, mat2, x], transposed=True))
-    return add(b, _scaled(b, x, beta), matmul(b, mat1, mat2), alpha)
+    return add(b, b.scaled(x, beta), matmul(b, mat1, mat2), alpha)
 
 
 @converts("scaled_dot_product_attention")
 def attention(
-    b: Builder,
+    b: TorchBuilder,
     query: Value,
     key: Value,
     value: Value,
@@ -355,5 +352,5 @@ def attention(
     if dropout_p or is_causal or (attn_mask is not None and attn_mask.dtype.kind != "f"):
         raise UnsupportedError("dropout, causal masks and boolean masks are not supported")
     factor = fixed(shape_of(query)[-1]) ** -0.5 if scale is None else scale
-    scores = b.emit(ops.MatMul([_scaled(b, query, factor), key], transpose_right=True))
+    scores = b.emit(ops.MatMul([b.scaled(query, factor), key], transpose_right=True))
     return matmul(b, softmax(False, b, scores if attn_mask is None else add(b, scores, attn_mask), -1), value)

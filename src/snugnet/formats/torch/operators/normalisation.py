@@ -7,32 +7,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from snugnet.errors import UnsupportedError
-from snugnet.formats.torch.builder import Builder, Size, Unavailable, converts, fixed, shape_of
+from snugnet.formats.torch.converters import Size, TorchBuilder, Unavailable, converts, fixed, shape_of
 from snugnet.formats.torch.operators.arithmetic import norm
 from snugnet.ir import Value, ops
+from snugnet.ir.composites import affine, channel_affine, standardised
 
 _STATISTICS = [Unavailable("the statistics of a normalisation")] * 2
 
 
-def _standardise(b: Builder, x: Value, axes: Sequence[int], eps: float) -> Value:
-    centred = b.binary("sub", x, b.reduce("mean", x, axes))
-    variance = b.reduce("mean", b.unary("square", centred), axes)
-    return b.binary("mul", centred, b.unary("rsqrt", b.binary("add", variance, float(eps))))
-
-
-def _affine(b: Builder, x: Value, weight: Value | None, bias: Value | None) -> Value:
-    x = x if weight is None else b.binary("mul", x, weight)
-    return x if bias is None else b.binary("add", x, bias)
-
-
-def _channel_affine(b: Builder, x: Value, weight: Value | None, bias: Value | None) -> Value:
-    shape = (-1,) + (1,) * (len(shape_of(x)) - 2)
-    return _affine(b, x, weight and b.reshape(weight, shape), bias and b.reshape(bias, shape))
-
-
 @converts("batch_norm")
 def batch_norm(
-    b: Builder,
+    b: TorchBuilder,
     x: Value,
     weight: Value | None,
     bias: Value | None,
@@ -44,7 +29,7 @@ def batch_norm(
     cudnn_enabled: bool = False,
 ) -> Value:
     if running_mean is None or running_var is None:
-        return _channel_affine(b, _standardise(b, x, [0, *range(2, len(shape_of(x)))], eps), weight, bias)
+        return channel_affine(b, standardised(b, x, [0, *range(2, len(shape_of(x)))], eps), weight, bias)
     if training:
         raise UnsupportedError("the layer is in training mode: call .eval() first")
     weight = weight or b.constant(np.ones(running_mean.sizes), running_mean.dtype)
@@ -54,14 +39,21 @@ def batch_norm(
 
 @converts("_native_batch_norm_legit_no_training")
 def frozen_batch_norm(
-    b: Builder, x: Value, weight: Value | None, bias: Value | None, mean: Value, var: Value, momentum: float, eps: float
+    b: TorchBuilder,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    mean: Value,
+    var: Value,
+    momentum: float,
+    eps: float,
 ) -> list[Value | Unavailable]:
     return [batch_norm(b, x, weight, bias, mean, var, False, momentum, eps), *_STATISTICS]
 
 
 @converts("instance_norm")
 def instance_norm(
-    b: Builder,
+    b: TorchBuilder,
     x: Value,
     weight: Value | None,
     bias: Value | None,
@@ -74,12 +66,12 @@ def instance_norm(
 ) -> Value:
     if not use_input_stats:
         return batch_norm(b, x, weight, bias, running_mean, running_var, False, momentum, eps)
-    return _channel_affine(b, _standardise(b, x, range(2, len(shape_of(x))), eps), weight, bias)
+    return channel_affine(b, standardised(b, x, range(2, len(shape_of(x))), eps), weight, bias)
 
 
 @converts("layer_norm")
 def layer_norm(
-    b: Builder,
+    b: TorchBuilder,
     x: Value,
     normalized_shape: Sequence[Size],
     weight: Value | None = None,
@@ -88,19 +80,19 @@ def layer_norm(
     cudnn_enable: bool = False,
 ) -> Value:
     rank = len(shape_of(x))
-    return _affine(b, _standardise(b, x, range(rank - len(normalized_shape), rank), eps), weight, bias)
+    return affine(b, standardised(b, x, range(rank - len(normalized_shape), rank), eps), weight, bias)
 
 
 @converts("native_layer_norm")
 def native_layer_norm(
-    b: Builder, x: Value, normalized_shape: Sequence[Size], weight: Value | None, bias: Value | None, eps: float
+    b: TorchBuilder, x: Value, normalized_shape: Sequence[Size], weight: Value | None, bias: Value | None, eps: float
 ) -> list[Value | Unavailable]:
     return [layer_norm(b, x, normalized_shape, weight, bias, eps), *_STATISTICS]
 
 
 @converts("group_norm")
 def group_norm(
-    b: Builder,
+    b: TorchBuilder,
     x: Value,
     num_groups: int,
     weight: Value | None = None,
@@ -110,25 +102,33 @@ def group_norm(
 ) -> Value:
     batch, channels, *_ = shape_of(x)
     # With the channels on axes of their own, the tensor can turn channels-last.
-    grouped = _standardise(b, b.reshape(x, (batch, num_groups, fixed(channels) // num_groups, -1)), [2, 3], eps)
-    return _channel_affine(b, b.reshape(grouped, (batch, *map(fixed, shape_of(x)[1:]))), weight, bias)
+    grouped = standardised(b, b.reshape(x, (batch, num_groups, fixed(channels) // num_groups, -1)), [2, 3], eps)
+    return channel_affine(b, b.reshape(grouped, (batch, *map(fixed, shape_of(x)[1:]))), weight, bias)
 
 
 @converts("native_group_norm")
 def native_group_norm(
-    b: Builder, x: Value, weight: Value | None, bias: Value | None, N: Size, C: Size, HxW: Size, group: int, eps: float
+    b: TorchBuilder,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    N: Size,
+    C: Size,
+    HxW: Size,
+    group: int,
+    eps: float,
 ) -> list[Value | Unavailable]:
     return [group_norm(b, x, group, weight, bias, eps), *_STATISTICS]
 
 
 @converts("_weight_norm")
-def weight_norm(b: Builder, v: Value, g: Value, dim: int = 0) -> Value:
+def weight_norm(b: TorchBuilder, v: Value, g: Value, dim: int = 0) -> Value:
     others = [axis for axis in range(len(shape_of(v))) if axis != dim]
     return b.binary("mul", v, b.binary("div", g, norm(b, v, 2, others, True)))
 
 
 @converts("dropout feature_dropout alpha_dropout feature_alpha_dropout", view=True)
-def dropout(b: Builder, x: Value, p: float, train: bool) -> Value:
+def dropout(b: TorchBuilder, x: Value, p: float, train: bool) -> Value:
     if train and p:
         raise UnsupportedError("the layer is in training mode: call .eval() first")
     return x

@@ -11,7 +11,7 @@ import numpy as np
 
 from snugnet.errors import UnsupportedError
 from snugnet.formats.torch.archive import dtype_of
-from snugnet.formats.torch.builder import Builder, Operand, Sizes, axis_of, converts, shape_of, spread
+from snugnet.formats.torch.converters import Sizes, Term, TorchBuilder, axis_of, converts, shape_of, spread
 from snugnet.formats.torch.operators import arithmetic, normalisation
 from snugnet.formats.torch.operators.windows import make_convolution
 from snugnet.ir import Array, DType, Op, Quant, Value, ops
@@ -20,15 +20,15 @@ from snugnet.ir.ops.arithmetic import BinaryFunction
 from snugnet.ir.types import value_range
 
 
-def _numbers(operand: Operand | None) -> Array:
+def _numbers(operand: Term | None) -> Array:
     return operand.array if isinstance(operand, Value) else np.asarray(operand or 0)
 
 
-def _quant(scale: Operand, zero_point: Operand | None, axis: int | None = None) -> Quant:
+def _quant(scale: Term, zero_point: Term | None, axis: int | None = None) -> Quant:
     return Quant.of(_numbers(scale), _numbers(zero_point), axis)
 
 
-def _quantise(b: Builder, x: Value, quant: Quant, dtype: DType, low: int, high: int) -> Value:
+def _quantise(b: TorchBuilder, x: Value, quant: Quant, dtype: DType, low: int, high: int) -> Value:
     if (low, high) != value_range(dtype):
         scales, zero_points = quant.broadcast(len(shape_of(x)))
         bounds = [((bound - zero_points) * scales).astype(x.dtype) for bound in (low, high)]
@@ -36,7 +36,7 @@ def _quantise(b: Builder, x: Value, quant: Quant, dtype: DType, low: int, high: 
     return b.emit(ops.Quantize([x]), dtype=dtype, quant=quant)
 
 
-def _reread(b: Builder, x: Value, quant: Quant) -> Value:
+def _reread(b: TorchBuilder, x: Value, quant: Quant) -> Value:
     """The stored values of `x` under these parameters."""
     if x.data is not None:
         return b.graph.constant(f"{x.name}.quantised", x.data, quant)
@@ -46,27 +46,27 @@ def _reread(b: Builder, x: Value, quant: Quant) -> Value:
 
 
 @converts("dequantize")
-def dequantize(b: Builder, x: Value) -> Value:
+def dequantize(b: TorchBuilder, x: Value) -> Value:
     return x if x.quant is None else b.emit(ops.Dequantize([x]), dtype=np.float32)
 
 
 @converts("quantized_decomposed.quantize_per_tensor")
 def decomposed_quantize(
-    b: Builder, x: Value, scale: Operand, zero_point: Operand, quant_min: int, quant_max: int, dtype: int
+    b: TorchBuilder, x: Value, scale: Term, zero_point: Term, quant_min: int, quant_max: int, dtype: int
 ) -> Value:
     return _quantise(b, x, _quant(scale, zero_point), dtype_of(dtype), quant_min, quant_max)
 
 
 @converts("quantized_decomposed.quantize_per_channel")
 def decomposed_quantize_channels(
-    b: Builder, x: Value, scales: Value, zero_points: Value, axis: int, quant_min: int, quant_max: int, dtype: int
+    b: TorchBuilder, x: Value, scales: Value, zero_points: Value, axis: int, quant_min: int, quant_max: int, dtype: int
 ) -> Value:
     return _quantise(b, x, _quant(scales, zero_points, axis_of(x, axis)), dtype_of(dtype), quant_min, quant_max)
 
 
 @converts("quantized_decomposed.dequantize_per_tensor")
 def decomposed_dequantize(
-    b: Builder, x: Value, scale: Operand, zero_point: Operand, *_range_and_dtype: int, out_dtype: int | None = None
+    b: TorchBuilder, x: Value, scale: Term, zero_point: Term, *_range_and_dtype: int, out_dtype: int | None = None
 ) -> Value:
     real = dequantize(b, _reread(b, x, _quant(scale, zero_point)))
     return real if out_dtype is None else b.cast(real, dtype_of(out_dtype))
@@ -74,7 +74,7 @@ def decomposed_dequantize(
 
 @converts("quantized_decomposed.dequantize_per_channel")
 def decomposed_dequantize_channels(
-    b: Builder,
+    b: TorchBuilder,
     x: Value,
     scales: Value,
     zero_points: Value | None,
@@ -87,22 +87,22 @@ def decomposed_dequantize_channels(
 
 
 @converts("quantize_per_tensor")
-def quantize(b: Builder, x: Value, scale: Operand, zero_point: Operand, dtype: int) -> Value:
+def quantize(b: TorchBuilder, x: Value, scale: Term, zero_point: Term, dtype: int) -> Value:
     return b.emit(ops.Quantize([x]), dtype=dtype_of(dtype), quant=_quant(scale, zero_point))
 
 
 @converts("int_repr")
-def int_repr(b: Builder, x: Value) -> Value:
+def int_repr(b: TorchBuilder, x: Value) -> Value:
     return b.emit(ops.Identity([x]), dtype=x.dtype)
 
 
 @converts("q_scale")
-def q_scale(b: Builder, x: Value) -> float:
+def q_scale(b: TorchBuilder, x: Value) -> float:
     return x.q.scale
 
 
 @converts("q_zero_point")
-def q_zero_point(b: Builder, x: Value) -> int:
+def q_zero_point(b: TorchBuilder, x: Value) -> int:
     return x.q.zero_point
 
 
@@ -118,7 +118,7 @@ class Packed:
     groups: int = 1
     output_padding: Sizes | None = None
 
-    def operands(self, b: Builder, x: Value) -> list[Value]:
+    def operands(self, b: TorchBuilder, x: Value) -> list[Value]:
         """The input, the weights and the bias, which is rounded to the accumulator's scale as QNNPACK rounds it."""
         if self.bias is None:
             return [x, self.weight]
@@ -130,7 +130,7 @@ class Packed:
         bias = b.graph.constant(f"{b.stem}.bias", sums.astype(np.int32), Quant.of(scales, 0, 0))
         return [x, self.weight, bias]
 
-    def along_one_axis(self, b: Builder) -> Packed:
+    def along_one_axis(self, b: TorchBuilder) -> Packed:
         """PyTorch packs a 1-D convolution as a 2-D one of height 1."""
         if len(self.weight.sizes) == 3:
             # A layer that pads in another mode passes two zeros here.
@@ -142,13 +142,13 @@ class Packed:
 
 
 @converts("quantized.linear_prepack quantized.conv1d_prepack quantized.conv2d_prepack quantized.conv3d_prepack")
-def prepack(b: Builder, weight: Value, bias: Value | None = None, *geometry: Any) -> Packed:
+def prepack(b: TorchBuilder, weight: Value, bias: Value | None = None, *geometry: Any) -> Packed:
     return Packed(weight, bias, *geometry)
 
 
 @converts("quantized.conv_transpose1d_prepack quantized.conv_transpose2d_prepack quantized.conv_transpose3d_prepack")
 def prepack_transposed(
-    b: Builder,
+    b: TorchBuilder,
     weight: Value,
     bias: Value | None,
     stride: Sizes,
@@ -161,7 +161,7 @@ def prepack_transposed(
 
 
 def conv(
-    rank: int, activation: Activation, b: Builder, x: Value, packed: Packed, scale: float, zero_point: int
+    rank: int, activation: Activation, b: TorchBuilder, x: Value, packed: Packed, scale: float, zero_point: int
 ) -> Value:
     if rank == 1:
         packed = packed.along_one_axis(b)
@@ -171,7 +171,7 @@ def conv(
     return b.emit(op, quant=_quant(scale, zero_point))
 
 
-def linear(activation: Activation, b: Builder, x: Value, packed: Packed, scale: float, zero_point: int) -> Value:
+def linear(activation: Activation, b: TorchBuilder, x: Value, packed: Packed, scale: float, zero_point: int) -> Value:
     op = ops.FullyConnected(packed.operands(b, x), keep_dims=len(shape_of(x)) != 2, activation=activation)
     return b.emit(op, quant=_quant(scale, zero_point))
 
@@ -179,9 +179,9 @@ def linear(activation: Activation, b: Builder, x: Value, packed: Packed, scale: 
 def binary(
     function: BinaryFunction,
     activation: Activation,
-    b: Builder,
-    x: Operand,
-    other: Operand,
+    b: TorchBuilder,
+    x: Term,
+    other: Term,
     scale: float | None = None,
     zero_point: int | None = None,
 ) -> Value:
@@ -195,19 +195,24 @@ def binary(
     return b.emit(ops.Binary([tensor, rest], function=function, activation=activation), quant=_quant(scale, zero_point))
 
 
-def _activate(b: Builder, x: Value, activation: Activation) -> Value:
+def _activate(b: TorchBuilder, x: Value, activation: Activation) -> Value:
     return x if activation is Activation.NONE else b.unary("relu", x)
 
 
 def cat(
-    activation: Activation, b: Builder, tensors: Sequence[Value], dim: int, scale: float | None, zero_point: int | None
+    activation: Activation,
+    b: TorchBuilder,
+    tensors: Sequence[Value],
+    dim: int,
+    scale: float | None,
+    zero_point: int | None,
 ) -> Value:
     first = tensors[0].q
     quant = _quant(first.scale if scale is None else scale, first.zero_point if zero_point is None else zero_point)
     return _activate(b, b.emit(ops.Concat(list(tensors), axis=axis_of(tensors[0], dim)), quant=quant), activation)
 
 
-def add_scalar(activation: Activation, b: Builder, x: Value, other: Operand) -> Value:
+def add_scalar(activation: Activation, b: TorchBuilder, x: Value, other: Term) -> Value:
     """PyTorch moves the zero point, and widens the scale if that would leave the type's range."""
     (low, high), scale = value_range(x.dtype), x.q.scale
     steps = round(_numbers(other).item() / scale)
@@ -220,7 +225,7 @@ def add_scalar(activation: Activation, b: Builder, x: Value, other: Operand) -> 
     return b.emit(ops.Binary([x, addend], function="add", activation=activation), quant=quant)
 
 
-def mul_scalar(activation: Activation, b: Builder, x: Value, other: Operand) -> Value:
+def mul_scalar(activation: Activation, b: TorchBuilder, x: Value, other: Term) -> Value:
     """PyTorch changes the scale, and for a negative factor mirrors the values in the type's range."""
     factor = _numbers(other).item()
     if factor == 0:
@@ -234,7 +239,7 @@ def mul_scalar(activation: Activation, b: Builder, x: Value, other: Operand) -> 
 
 def batch_norm(
     activation: Activation,
-    b: Builder,
+    b: TorchBuilder,
     x: Value,
     weight: Value | None,
     bias: Value | None,
@@ -262,52 +267,52 @@ for _suffix, _activation in (("", Activation.NONE), ("_relu", Activation.RELU)):
     converts(f"quantized.mul_scalar{_suffix}")(partial(mul_scalar, _activation))
 
 
-def _rescaled(b: Builder, op: Op, scale: Operand, zero_point: Operand) -> Value:
+def _rescaled(b: TorchBuilder, op: Op, scale: Term, zero_point: Term) -> Value:
     return b.emit(op, quant=_quant(scale, zero_point))
 
 
 @converts("quantized.hardswish")
-def hardswish(b: Builder, x: Value, scale: Operand, zero_point: Operand) -> Value:
+def hardswish(b: TorchBuilder, x: Value, scale: Term, zero_point: Term) -> Value:
     return _rescaled(b, ops.Unary([x], function="hard_swish"), scale, zero_point)
 
 
 @converts("quantized.sigmoid")
-def sigmoid(b: Builder, x: Value, scale: Operand, zero_point: Operand) -> Value:
+def sigmoid(b: TorchBuilder, x: Value, scale: Term, zero_point: Term) -> Value:
     return _rescaled(b, ops.Unary([x], function="sigmoid"), scale, zero_point)
 
 
 @converts("quantized.leaky_relu")
-def leaky_relu(b: Builder, x: Value, slope: float, _inplace: bool, scale: Operand, zero_point: Operand) -> Value:
+def leaky_relu(b: TorchBuilder, x: Value, slope: float, _inplace: bool, scale: Term, zero_point: Term) -> Value:
     return _rescaled(b, ops.Unary([x], function="leaky_relu", alpha=slope), scale, zero_point)
 
 
 @converts("quantized.elu")
-def elu(b: Builder, x: Value, scale: Operand, zero_point: Operand, alpha: float = 1.0) -> Value:
+def elu(b: TorchBuilder, x: Value, scale: Term, zero_point: Term, alpha: float = 1.0) -> Value:
     return _rescaled(b, ops.Unary([x], function="elu", alpha=alpha), scale, zero_point)
 
 
 @converts("quantized.softmax")
-def softmax(b: Builder, x: Value, dim: int, scale: Operand, zero_point: Operand) -> Value:
+def softmax(b: TorchBuilder, x: Value, dim: int, scale: Term, zero_point: Term) -> Value:
     return _rescaled(b, ops.Softmax([x], axis=axis_of(x, dim)), scale, zero_point)
 
 
 @converts("quantized.matmul")
-def matmul(b: Builder, x: Value, other: Value, scale: Operand, zero_point: Operand) -> Value:
+def matmul(b: TorchBuilder, x: Value, other: Value, scale: Term, zero_point: Term) -> Value:
     return _rescaled(b, ops.MatMul([x, other]), scale, zero_point)
 
 
 @converts("quantized.prelu")
-def prelu(b: Builder, x: Value, weight: Value, scale: Operand, zero_point: Operand) -> Value:
+def prelu(b: TorchBuilder, x: Value, weight: Value, scale: Term, zero_point: Term) -> Value:
     return _rescaled(b, ops.Binary([x, arithmetic.channel_slopes(b, x, weight)], function="prelu"), scale, zero_point)
 
 
-def _in_float(convert: Callable[..., Value], b: Builder, x: Value, *args: Any) -> Value:
+def _in_float(convert: Callable[..., Value], b: TorchBuilder, x: Value, *args: Any) -> Value:
     """An operator that computes in float. Its last arguments are the output's scale and zero point."""
     real = convert(b, dequantize(b, x), *args[:-2])
     return b.emit(ops.Quantize([real]), dtype=x.dtype, quant=_quant(*args[-2:]))
 
 
-def _instance_norm(b: Builder, x: Value, weight: Value | None, bias: Value | None, eps: float) -> Value:
+def _instance_norm(b: TorchBuilder, x: Value, weight: Value | None, bias: Value | None, eps: float) -> Value:
     return normalisation.instance_norm(b, x, weight, bias, None, None, True, 0, eps)
 
 

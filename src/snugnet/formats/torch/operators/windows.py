@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from snugnet.errors import UnsupportedError
-from snugnet.formats.torch.builder import Builder, Region, Sizes, Unavailable, converts, fixed, shape_of, spread
+from snugnet.formats.torch.converters import Region, Sizes, TorchBuilder, Unavailable, converts, fixed, shape_of, spread
 from snugnet.ir import Pads, Value, ops
 from snugnet.ir.ops.resampling import Coordinates
 
@@ -46,7 +46,7 @@ def make_convolution(
 
 @converts("conv1d conv2d conv3d _convolution_mode")
 def conv(
-    b: Builder,
+    b: TorchBuilder,
     x: Value,
     weight: Value,
     bias: Value | None = None,
@@ -60,7 +60,7 @@ def conv(
 
 @converts("conv_transpose1d conv_transpose2d conv_transpose3d")
 def conv_transpose(
-    b: Builder,
+    b: TorchBuilder,
     x: Value,
     weight: Value,
     bias: Value | None = None,
@@ -75,7 +75,7 @@ def conv_transpose(
 
 @converts("convolution _convolution")
 def convolution(
-    b: Builder,
+    b: TorchBuilder,
     x: Value,
     weight: Value,
     bias: Value | None,
@@ -98,7 +98,7 @@ def _pool(kind: type[ops.Pool], rank: int, x: Value, kernel_size: Sizes, stride:
 
 def max_pool(
     rank: int,
-    b: Builder,
+    b: TorchBuilder,
     x: Value,
     kernel_size: Sizes,
     stride: Sizes = (),
@@ -110,13 +110,13 @@ def max_pool(
     return b.emit(pool.clone([x], dilations=spread(dilation, rank), ceil_mode=ceil_mode))
 
 
-def max_pool_with_indices(rank: int, b: Builder, x: Value, *window: Sizes) -> list[Value | Unavailable]:
+def max_pool_with_indices(rank: int, b: TorchBuilder, x: Value, *window: Sizes) -> list[Value | Unavailable]:
     return [max_pool(rank, b, x, *window), Unavailable("the indices of a max pool")]  # type: ignore[arg-type]
 
 
 def avg_pool(
     rank: int,
-    b: Builder,
+    b: TorchBuilder,
     x: Value,
     kernel_size: Sizes,
     stride: Sizes = (),
@@ -131,7 +131,7 @@ def avg_pool(
     return b.emit(pool.clone([x], ceil_mode=ceil_mode, count_pads=count_include_pad and any(spread(padding, rank))))
 
 
-def adaptive_pool(function: Literal["mean", "max"], rank: int, b: Builder, x: Value, output_size: Sizes) -> Value:
+def adaptive_pool(function: Literal["mean", "max"], rank: int, b: TorchBuilder, x: Value, output_size: Sizes) -> Value:
     shape, counts = shape_of(x), spread(output_size, rank)
     axes = range(len(shape) - rank, len(shape))
     if set(counts) == {1}:
@@ -145,7 +145,7 @@ def adaptive_pool(function: Literal["mean", "max"], rank: int, b: Builder, x: Va
         return x if same_size else b.emit(_pool(kind, rank, x, list(map(min, windows)), list(map(min, strides)), 0))
     # Windows of unequal lengths or steps are no pool, but they can be taken one axis at a time.
     for axis, each in zip(axes, spans, strict=True):
-        x = b.concat([b.reduce(function, b.take(x, Region(axis, *span)), [axis]) for span in each], axis)
+        x = b.concat([b.reduce(function, b.part(x, Region(axis, *span)), [axis]) for span in each], axis)
     return x
 
 
@@ -153,7 +153,7 @@ def _adaptive_spans(size: int, count: int) -> list[tuple[int, int]]:
     return [(index * size // count, -(-(index + 1) * size // count)) for index in range(count)]
 
 
-def adaptive_max_pool(rank: int, b: Builder, x: Value, output_size: Sizes) -> list[Value | Unavailable]:
+def adaptive_max_pool(rank: int, b: TorchBuilder, x: Value, output_size: Sizes) -> list[Value | Unavailable]:
     return [adaptive_pool("max", rank, b, x, output_size), Unavailable("the indices of a max pool")]
 
 
@@ -168,7 +168,7 @@ Factors = Sequence[float] | float | None
 
 
 def _resize(
-    b: Builder,
+    b: TorchBuilder,
     x: Value,
     mode: Literal["nearest", "linear"],
     coordinates: Coordinates,
@@ -194,23 +194,25 @@ def _resize(
 
 
 @converts("upsample_nearest1d upsample_nearest2d upsample_nearest3d")
-def upsample_nearest(b: Builder, x: Value, output_size: Sizes | None, *factors: Factors) -> Value:
+def upsample_nearest(b: TorchBuilder, x: Value, output_size: Sizes | None, *factors: Factors) -> Value:
     return _resize(b, x, "nearest", "asymmetric", output_size, factors)
 
 
 @converts("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d")
-def upsample_nearest_exact(b: Builder, x: Value, output_size: Sizes | None, *factors: Factors) -> Value:
+def upsample_nearest_exact(b: TorchBuilder, x: Value, output_size: Sizes | None, *factors: Factors) -> Value:
     return _resize(b, x, "nearest", "half_pixel", output_size, factors)
 
 
 @converts("upsample_linear1d upsample_bilinear2d upsample_trilinear3d")
-def upsample_linear(b: Builder, x: Value, output_size: Sizes | None, align_corners: bool, *factors: Factors) -> Value:
+def upsample_linear(
+    b: TorchBuilder, x: Value, output_size: Sizes | None, align_corners: bool, *factors: Factors
+) -> Value:
     return _resize(b, x, "linear", "align_corners" if align_corners else "half_pixel", output_size, factors)
 
 
 @converts("__interpolate")
 def interpolate(
-    b: Builder,
+    b: TorchBuilder,
     x: Value,
     size: Sizes | None = None,
     scale_factor: Factors = None,
@@ -232,19 +234,19 @@ def interpolate(
 
 
 @converts("pixel_shuffle")
-def pixel_shuffle(b: Builder, x: Value, upscale_factor: int) -> Value:
+def pixel_shuffle(b: TorchBuilder, x: Value, upscale_factor: int) -> Value:
     return b.emit(ops.DepthToSpace([x], block=upscale_factor, depth_first=True, channels_last=False))
 
 
 @converts("pixel_unshuffle")
-def pixel_unshuffle(b: Builder, x: Value, downscale_factor: int) -> Value:
+def pixel_unshuffle(b: TorchBuilder, x: Value, downscale_factor: int) -> Value:
     # SpaceToDepth writes the channels as [block, block, depth], and PyTorch as [depth, block, block].
     stacked = b.emit(ops.SpaceToDepth([x], block=downscale_factor, channels_last=False))
     return stacked if shape_of(x)[1] == 1 else channel_shuffle(b, stacked, downscale_factor**2)
 
 
 @converts("channel_shuffle native_channel_shuffle")
-def channel_shuffle(b: Builder, x: Value, groups: int) -> Value:
+def channel_shuffle(b: TorchBuilder, x: Value, groups: int) -> Value:
     channels = fixed(shape_of(x)[1])
     order = np.arange(channels, dtype=np.int64).reshape(groups, -1).T.ravel()
     return b.emit(ops.Gather([x, b.constant(order)], axis=1))

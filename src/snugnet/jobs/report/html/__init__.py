@@ -13,13 +13,14 @@ from importlib.resources import files
 from string import Template
 
 from snugnet import __version__
+from snugnet.jobs.report.findings import Findings
 from snugnet.jobs.report.html.content import page_content
-from snugnet.jobs.report.result import Report
+from snugnet.jobs.report.text import as_text
 
 _SCRIPTS = ("common.js", "graph.js", "charts.js", "tables.js", "main.js")
 
 
-def as_html(report: Report, title: str) -> str:
+def as_html(report: Findings, title: str) -> str:
     style = _asset("page.css")
     script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
     # Only "<" can end a script element or open a comment in it.
@@ -27,7 +28,7 @@ def as_html(report: Report, title: str) -> str:
     texts = {
         "title": title,
         "subtitle": f"{report.format} model for {report.target} · snugnet {__version__}",
-        "summary": str(report),
+        "summary": as_text(report),
     }
     return Template(_asset("page.html")).substitute(
         {name: html.escape(text).encode(errors="backslashreplace").decode() for name, text in texts.items()},

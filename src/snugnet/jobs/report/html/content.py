@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from snugnet.errors import SnugnetError
 from snugnet.jobs.bench import Benchmark, bench
 from snugnet.jobs.optimize import optimize
-from snugnet.jobs.report import report as make_report
+from snugnet.jobs.report.findings import Findings
 from snugnet.jobs.report.html.drawing import BOX_HEIGHT, BOX_WIDTH, draw
 from snugnet.jobs.report.html.nodes import graph_nodes
-from snugnet.jobs.report.result import Report
+from snugnet.jobs.report.survey import survey
+from snugnet.targets.outlook import Outlook
 
 _PROFILE_SECONDS = 0.5
 
 
-def page_content(report: Report) -> dict[str, Any]:
+def page_content(report: Findings) -> dict[str, Any]:
     after, changes = _optimised(report)
     reports = [report] if after is None else [report, after]
     timings, timing_note = _timings(reports) if report.subject.profile else ([None, None], "")
@@ -36,17 +38,17 @@ def page_content(report: Report) -> dict[str, Any]:
     }
 
 
-def _optimised(report: Report) -> tuple[Report | None, dict[str, Any]]:
+def _optimised(report: Findings) -> tuple[Findings | None, dict[str, Any]]:
     subject = report.subject
     try:
         result = optimize(subject.model, target=subject.target, prefer=subject.prefer)
     except SnugnetError as error:
         return None, {"outcome": f"It would stop: {error}", "rewrites": [], "staying": []}
     summary = result.report
-    after = make_report(result.model, target=subject.target)
+    after = survey(Outlook.of(result.model, subject.target), replace(subject, model=result.model))
     staying = [f"{kept.name}: {kept.reason}" for kept in summary.kept]
     staying += [f"{op.name}: {op.reason}" for op in after.operators if op.placement == "cpu" and subject.target.has_npu]
-    changed = bool(summary.rewrites) or after != report
+    changed = bool(summary.rewrites) or after.to_json() != report.to_json()
     return after if changed else None, {
         "outcome": str(summary.verification) if changed else "Nothing: no rewrite applies.",
         "rewrites": [f"{count:,} × {rule.replace('_', ' ')}" for rule, count in summary.rewrites.items()],
@@ -54,7 +56,7 @@ def _optimised(report: Report) -> tuple[Report | None, dict[str, Any]]:
     }
 
 
-def _timings(reports: list[Report]) -> tuple[list[Benchmark | None], str]:
+def _timings(reports: list[Findings]) -> tuple[list[Benchmark | None], str]:
     try:
         timings = [bench(each.subject.model, profile=True, seconds=_PROFILE_SECONDS) for each in reports]
     except SnugnetError as error:
@@ -63,14 +65,14 @@ def _timings(reports: list[Report]) -> tuple[list[Benchmark | None], str]:
     return [*timings], f"Times are those of a Session, which folds pads by itself, on {where}."
 
 
-def _fallback_note(report: Report) -> str:
+def _fallback_note(report: Findings) -> str:
     if not report.fallbacks or report.subject.target.has_npu:
         return ""
     named = ", ".join([*report.fallbacks[:3], *["…"] * (len(report.fallbacks) > 3)])
     return f"A Session runs {len(report.fallbacks):,} of the operators in NumPy, not on generated kernels: {named}"
 
 
-def _view(report: Report, timing: Benchmark | None) -> dict[str, Any]:
+def _view(report: Findings, timing: Benchmark | None) -> dict[str, Any]:
     nodes, at_peak = graph_nodes(report, timing.layers if timing else [])
     drawing = draw([[tensor["node"] for tensor in node["inputs"] if "node" in tensor] for node in nodes])
     for node, (x, y) in zip(nodes, drawing.boxes, strict=True):
@@ -91,7 +93,7 @@ def _view(report: Report, timing: Benchmark | None) -> dict[str, Any]:
     }
 
 
-def _figures(report: Report, timing: Benchmark | None) -> list[dict[str, Any]]:
+def _figures(report: Findings, timing: Benchmark | None) -> list[dict[str, Any]]:
     has_npu, counts = report.subject.target.has_npu, report.delegation
     figures = [
         ("Operators", len(report.operators), "count", False),

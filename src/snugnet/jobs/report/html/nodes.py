@@ -10,13 +10,13 @@ from snugnet.ir.memory import activation_bytes, lifetimes
 from snugnet.ir.ops import Opaque, Windowed
 from snugnet.ir.text.printer import stated_attributes
 from snugnet.ir.types import shape_text
-from snugnet.jobs.report.result import PadReport, Report
+from snugnet.jobs.report.findings import Findings, PadReport
 from snugnet.runtime import LayerTime
 
 Entry = dict[str, Any]
 
 
-def graph_nodes(report: Report, layers: Sequence[LayerTime]) -> tuple[list[Entry], list[Entry]]:
+def graph_nodes(report: Findings, layers: Sequence[LayerTime]) -> tuple[list[Entry], list[Entry]]:
     """The nodes, and the tensors that are alive at the peak. A tensor's "node" is the one that makes it."""
     graph = report.subject.model.graph
     makers = {value: index for index, value in enumerate(graph.inputs)}

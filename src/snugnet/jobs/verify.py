@@ -1,0 +1,74 @@
+"""Whether two models compute the same."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import repeat
+
+from snugnet.data import Sample, Source, read_samples
+from snugnet.errors import InputError
+from snugnet.formats import without_calls
+from snugnet.ir import Graph, Model, Op
+from snugnet.jobs.arguments import require_model
+from snugnet.passes.pads.bounds import clamp_floor
+from snugnet.verification.stand_ins import cut_out_unrunnable
+from snugnet.verification.trials import Trial
+from snugnet.verification.verdict import TOLERANCE, Verification
+from snugnet.verification.whole import by_reference, compare, interface_difference
+from snugnet.wording import counted
+
+
+def verify(
+    first: Model,
+    second: Model,
+    *,
+    input: Source | None = None,
+    runs: int = 4,
+    seed: int = 0,
+    tolerance: float = TOLERANCE,
+    runtime: str | None = None,
+) -> Verification:
+    """Run two models on the same inputs. The result is true if they agree; if not, it names the tensor.
+
+    The inputs are `runs` seeded random and extreme ones, or your own: `input` is an array, arrays by name, a file, a
+    folder or an iterable of these. Integers must be equal. A float may be off by `tolerance` times the sum of its own
+    size and its tensor's root mean square. `runtime` is "litert", "micro" or "onnxruntime", in place of snugnet's
+    reference.
+    """
+    require_model(first, "verify")
+    require_model(second, "verify")
+    if not (isinstance(runs, int) and isinstance(seed, int) and runs >= 1 and seed >= 0):
+        raise InputError(f"runs must be a whole number from 1 and seed one from 0, not {runs!r} and {seed!r}")
+    if not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
+        raise InputError(f"the tolerance must be a number from 0, not {tolerance!r}")
+    if difference := interface_difference(first.graph, second.graph):
+        return Verification("the inputs and outputs", difference, tolerance)
+
+    if runtime is not None:
+        from snugnet.verification.outside import compare_outside
+
+        given = list(_samples(first.graph, (), input, runs, seed))
+        return compare_outside(runtime, first, second, given, tolerance, made_up=input is None)
+
+    old, new, skipped = cut_out_unrunnable(without_calls(first), without_calls(second))
+    samples = _samples(first.graph, skipped, input, runs, seed)
+    verdict = compare(old, new, by_reference(old, new), samples, tolerance, made_up=input is None)
+    if not skipped:
+        return verdict
+    around = (
+        f"; the outputs include the inputs of {counted(len(skipped), 'operator')} that snugnet cannot run, such as "
+        f"{skipped[0].label}, which both models have alike and whose results were made up"
+    )
+    return replace(verdict, checked=verdict.checked + around)
+
+
+def _samples(graph: Graph, skipped: Sequence[Op], input: Source | None, runs: int, seed: int) -> Iterator[Sample]:
+    """The graph's inputs, and then the outputs of the operators that are not run."""
+    own = repeat(None, runs) if input is None else read_samples(input, graph.inputs, keep_batches=True)
+    for number, sample in enumerate(own):
+        trial = Trial(seed, number)
+        sample = sample or Sample(trial.title, [trial.tensor(value) for value in graph.inputs])
+        results = [trial.tensor(value, clamp_floor(op)) for op in skipped for value in op.outputs]
+        yield Sample(sample.origin, [*sample.arrays, *results])

@@ -1,0 +1,64 @@
+"""Bringing a float graph into the form that quantises best."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from snugnet import reference
+from snugnet.errors import InputError, ModelError, UnsupportedError
+from snugnet.ir import Format, Graph, is_quantized
+from snugnet.ir.ops import Binary, Unary
+from snugnet.passes.constants import CONSTANT_RULES
+from snugnet.passes.engine import Editor, Outcome, rule
+from snugnet.passes.fusion import FUSION_RULES
+from snugnet.passes.operands import Weighted
+from snugnet.passes.pads import Dialect, pad_rules
+from snugnet.passes.pipeline import Pipeline, edits, rules
+from snugnet.passes.redundancy import merge_twins
+from snugnet.passes.shuffles import SHUFFLE_RULES
+from snugnet.reference.quantization import dequantize
+
+
+def to_float_form(graph: Graph, dialect: Format) -> None:
+    """Fold constants, pads, batch norms and activations in place, so that no tensor between them is rounded."""
+    if any(is_quantized(value) for op in graph for value in op.outputs):
+        raise InputError("the model is already quantised; to change its format, use convert without calibration")
+    folding = [*CONSTANT_RULES, *pad_rules(Dialect.of(dialect)), *FUSION_RULES, *SHUFFLE_RULES, merge_twins]
+    # Products come last, since the spellings of hard swish have a division.
+    stages = edits(_dequantise_weights), rules("fold", folding), rules("as products", [as_product])
+    Pipeline("float form", (*stages, edits(_refuse_what_cannot_be_calibrated))).run(graph)
+
+
+def _dequantise_weights(graph: Graph) -> None:
+    for op in graph:
+        if isinstance(op, Weighted) and op.input.dtype.kind == "f" and op.weights.quant and op.weights.data is not None:
+            real = dequantize(op.weights, op.weights.data)
+            graph.set_inputs(op, [op.input, graph.constant(f"{op.weights.name}_real", real), *op.inputs[2:]])
+
+
+def _refuse_what_cannot_be_calibrated(graph: Graph) -> None:
+    for op in graph:
+        if reason := reference.refusal(op):
+            raise UnsupportedError(f"cannot calibrate a model with {op.label}: {reason}")
+        for value in op.inputs if isinstance(op, Weighted) else ():
+            if value.data is not None and not np.isfinite(value.data).all():
+                raise ModelError(f"tensor {value.name!r} of {op.label} holds numbers that are not finite")
+
+
+@rule(Unary, Binary)
+def as_product(op: Unary | Binary, edit: Editor) -> Outcome:
+    """A product has an int8 kernel everywhere, which a square, a negation and a division lack."""
+    x, divisor = op.input, op.inputs[-1].data
+    if op.output.dtype != np.float32:
+        return None
+    if op.kind == "square" or (op.kind == "pow" and divisor is not None and divisor.ndim == 0 and divisor == 2):
+        factor = x
+    elif op.kind == "neg":
+        factor = edit.constant(f"{op.output.name}_factor", np.float32(-1))
+    elif op.kind == "div" and divisor is not None and np.all(np.abs(divisor) >= np.finfo(np.float32).tiny):
+        factor = edit.constant(f"{op.inputs[1].name}_inverse", 1 / divisor)
+    else:
+        return None
+    product = Binary([x, factor], function="mul", rounding=op.rounding)
+    product.activation = op.attributes().get("activation", product.activation)
+    return edit.replace(op, product)
