@@ -44,6 +44,7 @@ KERNELS = {
     "plain arithmetic": named("add sub mul div minimum maximum floor_div", "int32") + named("add mul div", "float32"),
     "table": named("relu relu6 leaky_relu sigmoid tanh hard_swish gelu abs rsqrt elu exp clip silu rescaling_concat"),
     "softmax": named("softmax any_softmax softmax_to_int16"),
+    "L2 norm": named("l2_norm", "int8"),
     "mean": named("reduce_mean reduce_sum"),
     "extremes": named("reduce_max reduce_min arg_reduce") + named("arg_reduce", "float32"),
     "quantise": named("to_int8 to_uint8 to_int16", "float32"),
@@ -67,6 +68,8 @@ def pairs(kernels, every=1):
 
 
 def has_kernel(op):
+    if isinstance(op, ops.L2Norm):
+        return op.rounding is Rounding.INTEGER
     if isinstance(op, ops.Resize):
         return op.mode == "nearest" or op.input.type.rank < 5
     if isinstance(op, ops.Binary) and op.output.dtype.kind == "f":

@@ -344,6 +344,12 @@ def softmax(draw, log=False, free=False, dtype=None):
     draw.emit(ops.Softmax([x], axis=axis, beta=beta, log=log), output, dtype)
 
 
+def l2_norm(draw):
+    """The longest rows, of extreme inputs, reach the sums that TFLite quarters."""
+    x = draw.input(draw.pick(draw.shape(), draw.shape(), draw.shape(), (2, 1), (1, 20_000)))
+    draw.emit(ops.L2Norm([x], axis=len(x.shape) - 1), _fixed_quant(draw, -1, 1))
+
+
 def reduce(draw, function):
     x = draw.input((draw.batch(), *draw.sizes(2, 1, 2 if function == "prod" else 9), draw.channels()))
     axes = draw.pick((1, 2), (1, 2), (1,), (2,), *[(3,), (0, 2), (1, 2, 3)] * (function != "prod"))
@@ -597,3 +603,4 @@ _register("shape_of", shape_of, "i8")
 _register("fill", fill, "f32")
 _register("batch_norm", batch_norm, neither="f32")
 _register("detection", detection, neither="f32")
+_register("l2_norm", l2_norm, "i8 f32", "u8")

@@ -34,6 +34,7 @@ from snugnet.ir.ops.movement import (
     Tile,
     Transpose,
 )
+from snugnet.ir.ops.normalisation import L2Norm
 from snugnet.ir.ops.resampling import BatchToSpace, DepthToSpace, Resize, SpaceToBatch, SpaceToDepth
 from snugnet.ir.ops.views import Flatten, Reshape, Squeeze, Unsqueeze, View
 from snugnet.ir.ops.window import (
@@ -77,6 +78,7 @@ __all__ = [
     "GatherNd",
     "Identity",
     "Int8Form",
+    "L2Norm",
     "MatMul",
     "MaxPool",
     "Op",

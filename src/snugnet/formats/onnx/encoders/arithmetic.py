@@ -119,6 +119,13 @@ def _softmax(op: ops.Softmax, out: Emitter) -> None:
     out.add("LogSoftmax" if op.log else "Softmax", x, to=op.output, axis=op.axis)
 
 
+@encodes(ops.L2Norm)
+def _l2_norm(op: ops.L2Norm, out: Emitter) -> None:
+    """LpNormalization has no least length."""
+    length = out.add_with_list("ReduceL2", op.input, "axes", [op.axis], axes_input_since("ReduceL2"))
+    out.add("Div", op.input, out.add("Max", length, np.array(op.EPSILON, op.input.dtype)), to=op.output)
+
+
 @encodes(ops.Reduce)
 def _reduce(op: ops.Reduce, out: Emitter) -> None:
     rank = op.input.type.rank or 0
