@@ -39,13 +39,13 @@ def new_target_machine(machine: Machine) -> Any:
     )
 
 
-def module_text(functions: Sequence[Function], private: Sequence[Function] = ()) -> str:
+def module_text(functions: Sequence[Function], private: Sequence[Function] = (), section: str | None = None) -> str:
     """The `private` functions are hidden from the linker."""
     linkages = dict.fromkeys(functions, "") | dict.fromkeys(private, "internal")
     declarations = {name: text for function in linkages for name, text in function.declarations.items()}
     for function in linkages:
         declarations.pop(function.name, None)
-    definitions = [function.definition(linkage) for function, linkage in linkages.items()]
+    definitions = [function.definition(linkage, section) for function, linkage in linkages.items()]
     return "\n".join([*declarations.values(), *definitions, _ATTRIBUTES])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from llvmlite import binding
 
@@ -15,11 +16,12 @@ _HELPER_BYTES = 128
 _FUNCTION_START = re.compile(r"^(?=_?[A-Za-z][\w.]*:)", re.MULTILINE)
 
 
-def loaded_bytes(object_code: bytes) -> int:
+def loaded_bytes(object_code: bytes, own_sections: Iterable[str] = ()) -> int:
     """Of the sections with code and constants, as ELF, Mach-O and COFF name them."""
     names = (b".text", b".rodata", b".ARM.exidx", b".rdata", b"__text", b"__const", b"__literal")
+    wanted = (*names, b".srodata", *(name.encode() for name in own_sections))
     contents = binding.ObjectFileRef.from_data(object_code)
-    return sum(section.size() for section in contents.sections() if (section.name() or b"").startswith(names))
+    return sum(section.size() for section in contents.sections() if (section.name() or b"").startswith(wanted))
 
 
 def stack_bytes(assembly: str, name: str, triple: str) -> int:

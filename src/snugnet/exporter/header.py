@@ -4,73 +4,131 @@ from __future__ import annotations
 
 import math
 import string
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from snugnet.codegen.isa.family import Need
 from snugnet.errors import UnsupportedError
+from snugnet.exporter.layers import running_layers
+from snugnet.exporter.settings import Settings
 from snugnet.plan.blocks import ALIGNMENT
 from snugnet.plan.image import Image, TensorInfo
 
-_PLAIN = frozenset((string.ascii_letters + string.digits + " _-.,:;/()[]").encode())
+_PLAIN = frozenset((string.ascii_letters + string.digits + " _-.,:;/()[]'").encode())
 _OTHER_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t", "float16": "uint16_t"}
 
-_TEMPLATE = string.Template("""\
+_TEMPLATE = """\
 /* Made by snugnet for $description. Link with $name.o. */
 #ifndef ${NAME}_SNUGNET_H
 #define ${NAME}_SNUGNET_H
 
 #include <stdint.h>
 
-#define ${NAME}_ARENA_BYTES $arena
-#define ${NAME}_ARENA_ALIGNMENT $alignment
-#define ${NAME}_STACK_BYTES $stack
+$macros
 
-/* Tensors are dense, last axis fastest. A real value is SCALE * (stored value - ZERO_POINT). */
-$tensors
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* Call once, before the first run. Between runs the arena may be put to any other use. */
-void ${name}_init(void *arena);
+$functions
 
-/* One pointer for each input and output, aligned for its type. No output may overlap the arena or another tensor. */
-void ${name}_run(void *arena, const void *const *inputs, void *const *outputs);
-$fault
 #ifdef __cplusplus
 }
 #endif
 
 #endif
-""")
+"""
 
-_FAULT = string.Template("""
+_SIZES = """\
+#define ${NAME}_HASH "$hash"
+#define ${NAME}_ARENA_BYTES $arena
+#define ${NAME}_ARENA_ALIGNMENT $alignment
+#define ${NAME}_STACK_BYTES $stack"""
+
+_INIT = """\
+/* Call once, before the first run. Between runs the arena may be put to any other use. */
+void ${name}_init(void *arena);"""
+
+_RUN = """\
+/* One pointer for each input and output, aligned for its type. No output may overlap the arena or another tensor. */
+void ${name}_run(void *arena, const void *const *inputs, void *const *outputs);"""
+
+_FAULT = """\
 /* Whether the last run met a gather index outside its axis. It then read index 0 instead. */
 static inline int ${name}_failed(const void *arena) {
     const unsigned char *word = (const unsigned char *)arena + $offset;
     return (word[0] | word[1] | word[2] | word[3]) != 0;
-}
-""")
+}"""
+
+_HOOKS = """\
+/* Your program defines these two. A run calls them around each layer, with its place in ${NAME}_LAYER_NAMES. */
+void ${name}_before_layer(int layer);
+void ${name}_after_layer(int layer);"""
 
 
-def header_text(image: Image, name: str, description: str, arena_bytes: int, stack_bytes: int) -> str:
-    prefix, fault_offset = name.upper(), image.fault_offset
-    lines = []
-    for role, values in (("INPUT", image.inputs), ("OUTPUT", image.outputs)):
-        lines += [f"#define {prefix}_{role}_COUNT {len(values)}", ""]
-        for number, value in enumerate(values):
-            lines += [*(f"#define {prefix}_{role}{number}_{key} {text}" for key, text in _facts(value)), ""]
-    return _TEMPLATE.substitute(
-        name=name,
-        NAME=prefix,
-        description=description,
-        arena=arena_bytes,
-        alignment=ALIGNMENT,
-        stack=stack_bytes,
-        tensors="\n".join(lines),
-        fault="" if fault_offset is None else _FAULT.substitute(name=name, offset=fault_offset),
-    )
+@dataclass(frozen=True)
+class Header:
+    """`_macros` and `_functions` give its paragraphs."""
+
+    image: Image
+    settings: Settings
+    description: str
+    arena_bytes: int
+    stack_bytes: int
+    needs: Sequence[Need]
+
+    def __str__(self) -> str:
+        macros, functions = "\n\n".join(self._macros()), "\n\n".join(self._functions())
+        return self._filled(_TEMPLATE, description=self.description, macros=macros, functions=functions)
+
+    def _filled(self, template: str, **more: object) -> str:
+        return string.Template(template).substitute(more, name=self.settings.name, NAME=self.settings.name.upper())
+
+    def _defines(self, facts: Iterable[tuple[str, object]], prefix: str = "") -> str:
+        return "\n".join(f"#define {self.settings.name.upper()}_{prefix}{key} {text}" for key, text in facts)
+
+    def _macros(self) -> Iterator[str]:
+        image, settings = self.image, self.settings
+        if self.needs:
+            yield self._guard()
+        sizes = {"arena": self.arena_bytes, "alignment": ALIGNMENT, "stack": self.stack_bytes}
+        yield self._filled(_SIZES, hash=settings.model_hash, **sizes)
+        yield "/* Tensors are dense, last axis fastest. A real value is SCALE * (stored value - ZERO_POINT). */"
+        for role, values in (("INPUT", image.inputs), ("OUTPUT", image.outputs)):
+            yield self._defines([(f"{role}_COUNT", len(values))])
+            for number, value in enumerate(values):
+                yield self._defines(_facts(value), f"{role}{number}_")
+        if settings.hooks:
+            layers = running_layers(image)
+            names = ", ".join(f"\\\n    {_literal(layer.label)}" for layer in layers) or '""'
+            yield self._defines([("LAYER_COUNT", len(layers)), ("LAYER_NAMES", f"{{{names}}}")])
+
+    def _functions(self) -> Iterator[str]:
+        name = self.settings.name
+        yield self._filled(_INIT)
+        yield self._filled(_RUN)
+        if self.image.fault_offset is not None:
+            yield self._filled(_FAULT, offset=self.image.fault_offset)
+        if self.settings.hooks:
+            yield self._filled(_HOOKS)
+        if test := self.settings.self_test:
+            yield test.declarations(name, "void *arena", [f"{name}_run(arena, inputs, outputs);"])
+
+    def _guard(self) -> str:
+        """Only the first need that is not met is named, since the later ones follow from it."""
+        name = self.settings.name
+        lines = [
+            f"#if defined({name.upper()}_ANY_CPU)",
+            "/* For tools that read this header and never run the model. */",
+        ]
+        for need in self.needs:
+            lines += [
+                f"#elif !({need.condition})",
+                f'#error "{name}.o was exported for {self.settings.cpu}, and needs {need.words}"',
+            ]
+        return "\n".join([*lines, "#endif"])
 
 
 def _facts(value: TensorInfo) -> Iterator[tuple[str, object]]:

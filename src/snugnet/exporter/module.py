@@ -15,6 +15,8 @@ from snugnet.codegen.compiler import module_text
 from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernel import Frame, Routine
 from snugnet.codegen.language import I32, POINTER, Expr, Function
+from snugnet.exporter.layers import layer_numbers
+from snugnet.exporter.settings import Settings
 from snugnet.plan.image import Call, Image, Region
 
 _MARKER = hashlib.sha256(b"where snugnet's constants go").digest()
@@ -42,8 +44,9 @@ class Module:
     As text the weights would take LLVM many times their size. So it compiles a blank, which `fill` then writes over.
     """
 
-    def __init__(self, image: Image, isa: Isa, name: str) -> None:
-        self._image, self._isa, self._name = image, isa, name
+    def __init__(self, image: Image, isa: Isa, settings: Settings) -> None:
+        name, sections = settings.name, settings.sections
+        self._image, self._isa, self._name, self._settings = image, isa, name, settings
         self._arguments = bytearray()
         sharers = defaultdict(list)
         for routine, call in zip(image.routines, image.calls, strict=True):
@@ -52,8 +55,18 @@ class Module:
             routine: _SharedFrame(f"{name}.{routine.kernel.name}{number}", isa, routine, calls)
             for number, (routine, calls) in enumerate(sharers.items())
         }
-        code = module_text([self._init(), self._run(kernels)], private=list(kernels.values()))
-        self._code = f"{code}\n@{name}.arguments = internal constant {_array(self._arguments)}, align {isa.word.size}"
+        parts = [
+            module_text([self._init(), self._run(kernels)], list(kernels.values()), sections.code),
+            self._data(f"{name}.arguments", "internal constant", _array(self._arguments), isa.word.size),
+        ]
+        for symbol, array in settings.self_test.arrays(name) if settings.self_test else ():
+            parts.append(self._data(symbol, "constant", _array(array.tobytes()), max(array.itemsize, 4)))
+        self._code = "\n".join(parts)
+
+    def _data(self, symbol: str, kind: str, value: str, alignment: int) -> str:
+        section = self._settings.sections.weights
+        placement = f', section "{section}"' if section else ""
+        return f"@{symbol} = {kind} {value}{placement}, align {alignment}"
 
     @property
     def _is_blank(self) -> bool:
@@ -66,8 +79,8 @@ class Module:
             value = f"<{{[{len(_MARKER)} x i8], {rest}}}> <{{{_array(_MARKER)}, {rest} zeroinitializer}}>"
         else:
             value = _array(constants.tobytes())
-        declaration = f"@{self._name}.constants = internal externally_initialized constant"
-        return f"{self._code}\n{declaration} {value}, align {self._image.alignment}"
+        kind = "internal externally_initialized constant"
+        return "\n".join([self._code, self._data(f"{self._name}.constants", kind, value, self._image.alignment)])
 
     def fill(self, object_code: bytes) -> bytes:
         """The object of the blank text, with the constants in their place."""
@@ -99,13 +112,23 @@ class Module:
         for number, start in starts.items():
             (regions + int(number) * word.size).store(start)
         self._clear_fault(arena)
-        for routine, call in zip(image.routines, image.calls, strict=True):
+        layers = [None, *layer_numbers(image), None]
+        for place, (routine, call) in enumerate(zip(image.routines, image.calls, strict=True)):
+            previous, layer, following = layers[place : place + 3]
+            if layer != previous:
+                self._hook(f, "before", layer)
             kernel, arguments = kernels[routine], Expr(f, POINTER, f"@{self._name}.arguments") + len(self._arguments)
             self._arguments += (
                 np.array([call.arguments[n] for n in kernel.passed], np.int64).astype(f"<i{word.size}").data
             )
             f.run(kernel.name, arguments, regions, f.index(0), f.index(call.items), arena + call.scratch)
+            if layer != following:
+                self._hook(f, "after", layer)
         return f
+
+    def _hook(self, f: Function, when: str, layer: int | None) -> None:
+        if self._settings.hooks and layer is not None:
+            f.run(f"{self._name}_{when}_layer", f.constant(I32, layer))
 
 
 def _array(data: bytes | bytearray) -> str:

@@ -7,11 +7,13 @@ from functools import cached_property
 from pathlib import Path
 
 from snugnet.codegen import compiler
-from snugnet.codegen.isa.family import Cpu
+from snugnet.codegen.cpus import family_of
+from snugnet.codegen.isa.family import Cpu, Family
 from snugnet.errors import InputError
 from snugnet.exporter import footprint
-from snugnet.exporter.header import header_text
+from snugnet.exporter.header import Header
 from snugnet.exporter.module import Module
+from snugnet.exporter.settings import Settings
 from snugnet.files import PathLike, atomic_writers
 from snugnet.plan.image import Image
 from snugnet.wording import columns
@@ -33,10 +35,12 @@ def _without_stack_note(object_code: bytes) -> bytes:
 class Exported:
     """A compiled model: `object_code` and `header` are the two files, and sizes are in bytes."""
 
-    def __init__(self, image: Image, chosen: Cpu, *, name: str, cpu: str, arithmetic: str) -> None:
-        self.name, self.cpu, self.arithmetic = name, cpu, arithmetic
+    def __init__(self, image: Image, chosen: Cpu, settings: Settings) -> None:
+        self.name, self.cpu, self.arithmetic = settings.name, settings.cpu, settings.arithmetic
+        self.model_hash = settings.model_hash
+        self._settings, self._chosen, self._family = settings, chosen, family_of(chosen.isa.machine.triple) or Family()
         self.isa, self.float_abi = chosen.isa.name, chosen.float_abi
-        self._image, self._machine, self._module = image, chosen.isa.machine, Module(image, chosen.isa, name)
+        self._image, self._machine, self._module = image, chosen.isa.machine, Module(image, chosen.isa, settings)
         self._blank = compiler.optimised(self._module.text(blank=True), self._machine, thorough=True)
         # C has no arrays of no elements.
         self.arena_bytes = max(image.arena_bytes, image.alignment)
@@ -49,14 +53,14 @@ class Exported:
             # LLVM is about to hold the weights twice, and a dropped model is freed only as a cycle.
             gc.collect()
         code = bytes(compiler.target_machine(self._machine).emit_object(self._blank.clone()))
-        if self.float_abi is not None:
+        if "-none-" in self._machine.triple:
             code = _without_stack_note(code)
-        return self._module.fill(code)
+        return self._module.fill(self._family.finished(self._chosen, code))
 
     @cached_property
     def flash_bytes(self) -> int:
         """Code and constants."""
-        return footprint.loaded_bytes(self.object_code)
+        return footprint.loaded_bytes(self.object_code, filter(None, self._settings.sections))
 
     @cached_property
     def assembly(self) -> str:
@@ -64,14 +68,19 @@ class Exported:
         return str(compiler.target_machine(self._machine).emit_assembly(whole))
 
     @cached_property
+    def _code(self) -> str:
+        """The assembly, without the weights."""
+        return str(compiler.target_machine(self._machine).emit_assembly(self._blank.clone()))
+
+    @cached_property
     def stack_bytes(self) -> int:
         """At most."""
-        assembly = str(compiler.target_machine(self._machine).emit_assembly(self._blank.clone()))
-        return footprint.stack_bytes(assembly, self.name, self._machine.triple)
+        return footprint.stack_bytes(self._code, self.name, self._machine.triple)
 
     @cached_property
     def header(self) -> str:
-        return header_text(self._image, self.name, self.description, self.arena_bytes, self.stack_bytes)
+        needs = self._family.needs(self._chosen, self._code)
+        return str(Header(self._image, self._settings, self.description, self.arena_bytes, self.stack_bytes, needs))
 
     @property
     def description(self) -> str:
@@ -95,7 +104,7 @@ class Exported:
             object_stream.write(self.object_code)
 
     def to_json(self) -> dict[str, object]:
-        names = "name cpu isa arithmetic float_abi flash_bytes arena_bytes stack_bytes io_bytes"
+        names = "name cpu isa arithmetic float_abi flash_bytes arena_bytes stack_bytes io_bytes model_hash"
         return {name: getattr(self, name) for name in names.split()}
 
     def __str__(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import stat
 from importlib import import_module
@@ -42,6 +43,8 @@ def parse(content: bytes, path: PathLike | None) -> Model:
         )
     except (ModelError, UnsupportedError) as error:
         raise error if path is None else type(error)(f"{os.fspath(path)}: {error}") from None
+    if not data_files(model):
+        model.file_hash = hashlib.sha256(content).hexdigest()
     return model
 
 

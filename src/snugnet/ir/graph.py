@@ -201,6 +201,8 @@ class Model:
     format: Format
     others: list[Graph] = field(default_factory=list)
     source: object = None
+    file_hash: str | None = field(default=None, init=False)
+    """The SHA-256 of the one file that it was read from. A copy has none, since copies are made to be changed."""
 
     def graphs(self) -> list[Graph]:
         """Every graph, with those nested in operators."""

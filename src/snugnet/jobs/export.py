@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
+from collections.abc import Mapping
 
 from snugnet.codegen.cpus import find_cpu
 from snugnet.codegen.isa import Isa
 from snugnet.errors import InputError, UnsupportedError
 from snugnet.exporter.result import Exported
-from snugnet.ir import Model, Shape, Value
+from snugnet.exporter.self_test import SelfTest
+from snugnet.exporter.settings import Sections, Settings
+from snugnet.ir import Graph, Model, Shape, Value
 from snugnet.ir.types import shape_text
 from snugnet.jobs.arguments import require_model
 from snugnet.plan.arena.compact import smallest_plan
@@ -20,19 +24,39 @@ _MOST_NAMED = 3
 
 
 def export(
-    model: Model, *, cpu: str, name: str = "model", float_abi: str | None = None, arithmetic: str | None = None
+    model: Model,
+    *,
+    cpu: str,
+    name: str = "model",
+    float_abi: str | None = None,
+    arithmetic: str | None = None,
+    self_test: bool = False,
+    hooks: bool = False,
+    section: str | Mapping[str, str] | None = None,
 ) -> Exported:
-    """Compile `model` for `cpu`, with `name` before every symbol. The result's `save` writes the two files."""
+    """Compile `model` for `cpu`, with `name` before every symbol. The result's `save` writes the files."""
     require_model(model, "export")
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name == "llvm":
         raise InputError(f"the name must be a C identifier that starts with a letter, other than llvm, not {name!r}")
-    chosen = find_cpu(cpu, float_abi)
-    image = _image(model, arithmetic, chosen.isa)
-    return Exported(image, chosen, name=name, cpu=cpu.lower(), arithmetic=rounding_for(model, arithmetic).value)
+    chosen, sections = find_cpu(cpu, float_abi), Sections.of(section)
+    if any(sections) and re.search("apple|windows", chosen.isa.machine.triple):
+        raise InputError("sections can be named only in ELF objects, which this host does not use")
+    shapes = [_fixed_shape(value) for value in model.graph.inputs]
+    image = _image(kernel_form(model, arithmetic, shapes), chosen.isa)
+    settings = Settings(
+        name,
+        cpu=cpu.strip().lower(),
+        arithmetic=rounding_for(model, arithmetic).value,
+        model_hash=model.file_hash
+        or hashlib.sha256("\n".join(map(str, model.graphs())).encode(errors="replace")).hexdigest(),
+        hooks=bool(hooks),
+        sections=sections,
+        self_test=SelfTest.of(kernel_form(model, arithmetic, shapes, tables=False)) if self_test else None,
+    )
+    return Exported(image, chosen, settings)
 
 
-def _image(model: Model, arithmetic: str | None, isa: Isa) -> Image:
-    graph = kernel_form(model, arithmetic, [_fixed_shape(value) for value in model.graph.inputs])
+def _image(graph: Graph, isa: Isa) -> Image:
     for op in graph:
         if not all(value.type.is_static for value in op.outputs):
             raise UnsupportedError(f"{op.label} cannot be exported: its output's shape is known only at run time")

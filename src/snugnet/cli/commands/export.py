@@ -13,19 +13,35 @@ from snugnet import files
 from snugnet.cli import options, output
 
 
+def _sections(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    """A name by itself is for both parts, unless one has a name of its own."""
+    pairs = [text.rpartition("=")[::2] for text in given]
+    both = {part: name for own, name in pairs if not own for part in ("weights", "code")}
+    return both | {part: name for part, name in pairs if part}
+
+
 @click.command("export")
 @options.model
 @click.option(
     "-o", "--output", "directory", type=options.OUTPUT_FOLDER, required=True, help="The directory to write to."
 )
-@click.option("--cpu", required=True, help="For instance host, cortex-m4, cortex-m55, cortex-m33+nodsp or cortex-a76.")
+@click.option("--cpu", required=True, help="For instance host, cortex-m4, cortex-m55, cortex-m33+nodsp or rv32imc.")
 @click.option("--name", default="model", show_default=True, help="Names the two files, and starts every symbol.")
 @click.option(
     "--float-abi",
     type=click.Choice(["soft", "softfp", "hard"]),
-    help="On Cortex-M, the -mfloat-abi of your program. The default is hard where the core can have an FPU.",
+    help="How your program passes floats. The default is hard where the core can have an FPU.",
 )
 @options.arithmetic
+@click.option("--self-test", is_flag=True, help="Add a stored input, its answer, and a function that compares them.")
+@click.option("--hooks", is_flag=True, help="Call two functions of yours around each layer.")
+@click.option(
+    "--section",
+    multiple=True,
+    metavar="[weights=|code=]NAME",
+    callback=_sections,
+    help="The linker section for the weights, for the code, or for both.",
+)
 @options.as_json
 def command(source: Path, directory: Path, as_json: bool, **settings: Any) -> None:
     """Compile MODEL to an object file and a C header, which need no interpreter, heap or library."""

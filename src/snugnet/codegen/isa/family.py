@@ -16,6 +16,13 @@ class Cpu(NamedTuple):
     float_abi: str | None = None
 
 
+class Need(NamedTuple):
+    """What an object asks of the core: as a condition for C's preprocessor, and in words that follow "needs"."""
+
+    condition: str
+    words: str
+
+
 class Family:
     triples: ClassVar[tuple[str, ...]]
     """How LLVM's names of its machines start."""
@@ -31,6 +38,14 @@ class Family:
     def cpu(self, name: str, extensions: frozenset[str], float_abi: str | None) -> Cpu:
         """One of `cpus`, with the extensions that it has."""
         raise NotImplementedError
+
+    def needs(self, cpu: Cpu, assembly: str) -> list[Need]:
+        """What a program's compiler must say of its core, if that is to run this code."""
+        return []
+
+    def finished(self, cpu: Cpu, object_code: bytes) -> bytes:
+        """LLVM's object, as this family's linkers want it."""
+        return object_code
 
     def frame_bytes(self, assembly: str) -> int:
         """The most stack that one function takes for itself."""

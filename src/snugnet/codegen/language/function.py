@@ -150,8 +150,9 @@ class Function:
             counter.set(following)
             stop_if(following >= stop)
 
-    def definition(self, linkage: str = "") -> str:
+    def definition(self, linkage: str = "", section: str | None = None) -> str:
         """The function as LLVM assembly, with attribute group 0 and without its `declarations`."""
         result, ending = ("void", "ret void") if self._result is None else (self._result.llvm, "unreachable")
-        head = f"define {linkage} {result} @{self.name}({', '.join(map(str, self.parameters))}) #0 {{"
+        placement = f' section "{section}"' if section else ""
+        head = f"define {linkage} {result} @{self.name}({', '.join(map(str, self.parameters))}) #0{placement} {{"
         return "\n".join([head, *self._entry, *self._body, ending, "}"])
