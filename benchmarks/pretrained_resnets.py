@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 import snugnet
-from snugnet.data import Normalisation, read_samples
+from snugnet.data import Preprocessing, read_samples
 from snugnet.formats import to_bytes
 from snugnet.targets.ethos_u.vela import compile_in_vela
 
@@ -69,7 +69,7 @@ def check(name, calibration, images, target):
     interpreter.allocate_tensors()
     (given,), (made,) = interpreter.get_input_details(), interpreter.get_output_details()
     agreed = []
-    streams = (read_samples(images, each.graph.inputs, Normalisation(**IMAGENET)) for each in (model, result.model))
+    streams = (read_samples(images, each.graph.inputs, Preprocessing(**IMAGENET)) for each in (model, result.model))
     for real, stored in zip(*streams, strict=True):
         wanted = network(torch.from_numpy(real.arrays[0])).detach().numpy()
         interpreter.set_tensor(given["index"], stored.arrays[0])

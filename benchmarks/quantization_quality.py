@@ -15,7 +15,7 @@ from ai_edge_litert.interpreter import Interpreter
 from onnxruntime import quantization
 
 import snugnet
-from snugnet.data import Normalisation, read_samples
+from snugnet.data import Preprocessing, read_samples
 from snugnet.formats import to_bytes
 
 
@@ -84,7 +84,7 @@ def main():
     for path in args.models:
         model = snugnet.load(path)
         name = model.graph.inputs[0].name
-        samples = read_samples(args.images, model.graph.inputs, Normalisation(args.mean, args.std))
+        samples = read_samples(args.images, model.graph.inputs, Preprocessing(args.mean, args.std))
         images = [sample.arrays[0] for sample in samples]
         seen, unseen = (images, images) if args.same else (images[::2], images[1::2])
         qdq, flat = (

@@ -10,7 +10,7 @@ from support import oracles, pytorch  # noqa: F401
 from support.shared import model_path, shared
 
 import snugnet
-from snugnet.data import Normalisation, read_samples
+from snugnet.data import Preprocessing, read_samples
 from snugnet.formats import to_bytes
 from snugnet.targets.ethos_u.vela import compile_in_vela
 
@@ -41,7 +41,7 @@ def test_all_three_give_the_same_operators_with_no_pad_and_no_transpose(models):
 def test_tflite_micro_gives_the_listed_classes(models, rows):
     for model in models:
         run = oracles.micro(to_bytes(model))
-        samples = read_samples(list(rows), model.graph.inputs, Normalisation(127.5, 127.5))
+        samples = read_samples(list(rows), model.graph.inputs, Preprocessing(127.5, 127.5))
         assert [run(sample.arrays)[0].argmax() for sample in samples] == list(rows.values())
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from snugnet.data import Classes, Normalisation, read_labels, read_samples
+from snugnet.data import Classes, Preprocessing, read_labels, read_samples
 from snugnet.data.arrays import read_arrays, write_arrays
 from snugnet.errors import InputError
 from snugnet.ir.text import parse
@@ -12,9 +12,9 @@ from snugnet.ir.text import parse
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 
 
-def read(source, *types, keep_batches=False, **normalisation):
+def read(source, *types, keep_batches=False, **options):
     inputs = parse("\n".join(f"{name} = input : {text}" for name, text in zip("xy", types, strict=False))).inputs
-    return [s.arrays for s in read_samples(source, inputs, Normalisation(**normalisation), keep_batches=keep_batches)]
+    return [s.arrays for s in read_samples(source, inputs, Preprocessing(**options), keep_batches=keep_batches)]
 
 
 @pytest.fixture
@@ -235,3 +235,40 @@ def test_what_is_left_out_of_an_image_is_warned_of(tmp_path):
     for name, cause in (("ink.png", "one colour without its transparency"), ("pages.tif", "several pages")):
         with pytest.warns(UserWarning, match=cause):
             read(tmp_path / name, "u8[6,8,3]")
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted", "options", "scaled", "corner", "size"),
+    [
+        ((50, 37), "u8[14,14,3]", {"resize": 16}, (21, 16), (4, 1), (14, 14)),
+        ((37, 50), "u8[16,16,3]", {"resize": 16, "interpolation": "bicubic"}, (16, 21), (0, 2), (16, 16)),
+        ((50, 37), "u8[H,W,3]", {"resize": 16}, (21, 16), (0, 0), (21, 16)),
+        ((50, 37), "u8[H,W,3]", {"resize": 16, "crop": 11}, (21, 16), (5, 2), (11, 11)),
+        ((50, 37), "u8[20,20,3]", {"crop": 20}, (50, 37), (15, 8), (20, 20)),
+        ((40, 40), "u8[10,20,3]", {"resize": 12}, (24, 24), (2, 7), (20, 10)),
+    ],
+)
+def test_the_shorter_side_is_resized_and_the_centre_cut_out(tmp_path, given, wanted, options, scaled, corner, size):
+    image = Image.fromarray(np.random.default_rng(1).integers(0, 256, (*given[::-1], 3), np.uint8))
+    image.save(tmp_path / "a.png")
+    resized = image.resize(scaled, Image.Resampling[options.get("interpolation", "bilinear").upper()])
+    expected = np.asarray(resized.crop((*corner, corner[0] + size[0], corner[1] + size[1])), int)
+
+    [[array]] = read(tmp_path / "a.png", wanted, **options)
+
+    assert abs(array - expected).max() <= 1 and (array == expected).mean() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"resize": 4}, "resize is 4, but the model's input is 6×6"),
+        ({"resize": 0.875}, "a number of pixels"),
+        ({"resize": 6, "crop": 7}, "does not fit"),
+        ({"crop": 7}, "photo.png is 6×8, too small"),
+        ({"interpolation": "cubic"}, "one of bilinear"),
+    ],
+)
+def test_a_crop_that_cannot_be_made_is_refused(photo, options, cause):
+    with pytest.raises(InputError, match=cause):
+        read(photo, "u8[6,6,3]", **options)

@@ -49,8 +49,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
         type=options.PATH,
         help="Sample inputs to quantise by: a folder of images, or a .npy or .npz stacked on the batch axis.",
     ),
-    options.mean,
-    options.std,
+    options.preprocessing,
     click.option(
         "--ranges",
         type=click.Choice(["auto", "minmax", "percentile", "mse"]),

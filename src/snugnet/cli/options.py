@@ -92,16 +92,36 @@ arithmetic = click.option(
 )
 """arithmetic: str | None"""
 
-mean = click.option(
-    "--mean",
-    type=_Numbers(),
-    help="An image becomes (pixel - mean) / std, with pixels from 0 to 255. One number, or one for each channel.",
-)
-"""mean: tuple[float, ...] | None"""
+_PREPROCESSING = [
+    click.option(
+        "--mean",
+        type=_Numbers(),
+        help="An image becomes (pixel - mean) / std, with pixels from 0 to 255. One number, or one for each channel.",
+    ),
+    click.option(
+        "--std",
+        type=_Numbers(),
+        help="See --mean. If no mean is above 1 and every std is below 1, pixels run from 0 to 1, as in torchvision.",
+    ),
+    click.option(
+        "--resize",
+        type=int,
+        metavar="N",
+        help="Resize an image's shorter side to N and cut out its centre, instead of stretching it to the input.",
+    ),
+    click.option("--crop", type=int, metavar="N", help="The side of that centre. By default it is the input's size."),
+    click.option(
+        "--interpolation",
+        type=click.Choice(["bilinear", "bicubic", "nearest"]),
+        default="bilinear",
+        show_default=True,
+        help="How images are resized.",
+    ),
+]
 
-std = click.option(
-    "--std",
-    type=_Numbers(),
-    help="See --mean. If no mean is above 1 and every std is below 1, pixels run from 0 to 1, as in torchvision.",
-)
-"""std: tuple[float, ...] | None"""
+
+def preprocessing(command: _Command) -> _Command:
+    """mean and std: tuple[float, ...] | None, resize and crop: int | None, interpolation: str"""
+    for option in reversed(_PREPROCESSING):
+        command = option(command)
+    return command

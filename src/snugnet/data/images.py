@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from snugnet.data.arrays import StrayFileError
+from snugnet.data.image_files import Warn, read_picture
 from snugnet.errors import InputError
-from snugnet.files import note_read
 from snugnet.ir import Array, Value
 from snugnet.ir.types import shape_text, value_range
 
@@ -20,34 +20,85 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 PerChannel = float | Sequence[float] | None
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom, in pixels."""
 
+_INTERPOLATIONS = ("bilinear", "bicubic", "nearest")
+_LONGEST_SIDE = 1 << 14
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-# Pillow would hand some other formats, such as PostScript, to an outside program.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000", "TGA")
-_BITS_PER_SAMPLE = 258
-_OVERSHOOT = 0.1
-"""Resampling leaves floats a little beyond black and white."""
 
 
 @dataclass(frozen=True)
-class Normalisation:
-    """An input's real values are (pixel − mean) / std, with pixels from 0 to 255.
+class Preprocessing:
+    """How an image becomes an input.
 
-    If no mean is above 1 and every std is below 1, pixels run from 0 to 1 instead, as in torchvision. With neither
-    given, an 8-bit input takes the pixels themselves (less 128 for int8), and any other takes pixel / 127.5 − 1.
+    Its shorter side is resized to `resize`, and its centre is cut out: a square of side `crop`, or else as much as the
+    input takes. With neither, the whole image is stretched to the input.
+
+    The real values are (pixel − mean) / std, with pixels from 0 to 255. If no mean is above 1 and every std is below 1,
+    pixels run from 0 to 1 instead, as in torchvision. With neither given, an 8-bit input takes the pixels themselves
+    (less 128 for int8), and any other takes pixel / 127.5 − 1.
     """
 
     mean: PerChannel = None
     std: PerChannel = None
+    resize: int | None = None
+    crop: int | None = None
+    interpolation: str = "bilinear"
+
+    def __post_init__(self) -> None:
+        for name, side in (("resize", self.resize), ("crop", self.crop)):
+            if side is not None and not (isinstance(side, int | np.integer) and 1 <= side <= _LONGEST_SIDE):
+                raise InputError(f"{name} must be a number of pixels from 1 to {_LONGEST_SIDE:,}, not {side!r}")
+        if self.resize and self.crop and self.crop > self.resize:
+            raise InputError(f"a crop of {self.crop} does not fit an image that is resized to {self.resize}")
+        if self.interpolation not in _INTERPOLATIONS:
+            raise InputError(f"interpolation must be one of {', '.join(_INTERPOLATIONS)}, not {self.interpolation!r}")
+
+    @property
+    def normalises(self) -> bool:
+        return self.mean is not None or self.std is not None
 
     @property
     def is_stated(self) -> bool:
-        return self.mean is not None or self.std is not None
+        return self.normalises or (self.resize, self.crop, self.interpolation) != (None, None, "bilinear")
+
+    def applied_to(self, data: object, name: str) -> Preprocessing:
+        """Itself, unless it is stated and there is no data, so that it would have no effect."""
+        if data is None and self.is_stated:
+            raise InputError(f"mean, std, resize, crop and interpolation prepare images, and no {name} is given")
+        return self
+
+    def frame(self, given: tuple[int, int], layout: ImageLayout, name: str) -> tuple[Box, tuple[int, int]]:
+        """The part of an image of this width and height that the model sees, and the width and height that it gets.
+
+        Sizes and offsets round as torchvision's do.
+        """
+        cut = (self.crop, self.crop) if self.crop else (layout.width, layout.height) if self.resize else (None, None)
+        scaled = given
+        if self.resize:
+            # An oblong cut gets the margin of a square one, on the side where the image is tighter.
+            x, y = (cut[0], cut[1]) if cut[0] and cut[1] else (1, 1)
+            side, own = min((given[0] / x, x, given[0]), (given[1] / y, y, given[1]))[1:]
+            over, under = self.resize * side, own * min(x, y)
+            scaled = (given[0] * over // under, given[1] * over // under)
+        width, height = cut[0] or scaled[0], cut[1] or scaled[1]
+        if width > scaled[0] or height > scaled[1]:
+            if self.resize:
+                raise InputError(f"resize is {self.resize}, but the model's input is {height}×{width}; give more")
+            raise StrayFileError(f"{name} is {given[1]}×{given[0]}, too small for a crop of {self.crop}; give resize")
+        size = (layout.width or width, layout.height or height)
+        if self.resize and size[0] * size[1] > _LONGEST_SIDE**2:
+            raise StrayFileError(f"{name} would be resized to {size[1]:,}×{size[0]:,}, which is too large; give crop")
+        left, top = round((scaled[0] - width) / 2), round((scaled[1] - height) / 2)
+        across = [edge * given[0] / scaled[0] for edge in (left, left + width)]
+        down = [edge * given[1] / scaled[1] for edge in (top, top + height)]
+        return (across[0], down[0], across[1], down[1]), size
 
     def apply(self, pixels: Array, value: Value) -> Array:
         """Channels-last pixels as the stored values of this input."""
         low, high = value_range(value.dtype)
-        if not self.is_stated and value.dtype.itemsize == 1:
+        if not self.normalises and value.dtype.itemsize == 1:
             stored = pixels + low
         else:
             stored = self._real(pixels)
@@ -56,7 +107,7 @@ class Normalisation:
         return np.asarray(stored if value.dtype.kind == "f" else np.clip(np.rint(stored), low, high), value.dtype)
 
     def _real(self, pixels: Array) -> Array:
-        if not self.is_stated:
+        if not self.normalises:
             return pixels / 127.5 - 1
         mean = _per_channel("mean", 0 if self.mean is None else self.mean, pixels.shape[-1])
         std = _per_channel("std", 1 if self.std is None else self.std, pixels.shape[-1])
@@ -77,7 +128,7 @@ def _per_channel(name: str, given: float | Sequence[float], channels: int) -> Ar
 
 
 @dataclass(frozen=True)
-class _Layout:
+class ImageLayout:
     """A size of None is open, and takes the image's own."""
 
     height: int | None
@@ -86,31 +137,39 @@ class _Layout:
     channels_last: bool
 
 
-def _layout(value: Value) -> _Layout:
+def image_layout(value: Value) -> ImageLayout:
     sizes = [size if isinstance(size, int) else None for size in value.shape or ()]
     if len(sizes) == 3 and sizes[0] in (1, None) and sizes[2] not in _MODES:
-        return _Layout(sizes[1], sizes[2], 1, channels_last=False)
+        return ImageLayout(sizes[1], sizes[2], 1, channels_last=False)
     if len(sizes) == 3 or (len(sizes) == 4 and sizes[0] in (1, None)):
         first, middle, last = sizes[-3:]
         if last is not None and last in _MODES:
-            return _Layout(first, middle, last, channels_last=True)
+            return ImageLayout(first, middle, last, channels_last=True)
         if first is not None and first in _MODES:
-            return _Layout(middle, last, first, channels_last=False)
+            return ImageLayout(middle, last, first, channels_last=False)
     raise InputError(f"input {value.name!r} has shape {shape_text(value.shape)}, which is not one image; give an array")
 
 
-def read_image(path: Path, value: Value, normalisation: Normalisation) -> Array:
-    """The whole image, upright, resized bilinearly, normalised and quantised, in the input's layout."""
+def read_image(path: Path, value: Value, preprocessing: Preprocessing) -> Array:
+    return prepare_image(read_picture(path, warnings.warn), str(path), value, preprocessing, warnings.warn)
+
+
+def prepare_image(image: Image, name: str, value: Value, preprocessing: Preprocessing, warn: Warn) -> Array:
+    """The image cropped, resized, normalised and quantised, in the input's layout."""
     from PIL.Image import Resampling
 
-    image = _decoded(path)
-    layout = _layout(value)
-    size = (layout.width or image.width, layout.height or image.height)
+    layout = image_layout(value)
+    box, size = preprocessing.frame(image.size, layout, name)
     if image.mode == "RGBA" and layout.channels != 4 and _is_drawn_in_alpha(image):
-        warnings.warn(f"{path} is one colour without its transparency, which the model does not take", stacklevel=1)
+        warn(f"{name} is one colour without its transparency, which the model does not take")
+    method = Resampling[preprocessing.interpolation.upper()]
     # Band by band, since Pillow would multiply the colours by alpha, which wipes them out where it is faint.
-    bands = [band.resize(size, Resampling.BILINEAR) for band in image.convert(_MODES[layout.channels]).split()]
-    stored = normalisation.apply(np.dstack([np.asarray(band, np.float64) for band in bands]), value)
+    bands = image.convert(_MODES[layout.channels]).split()
+    if preprocessing.resize is None and preprocessing.crop is not None:
+        resized = [band.crop(box).resize(size, method) for band in bands]
+    else:
+        resized = [band.resize(size, method, box) for band in bands]
+    stored = preprocessing.apply(np.dstack([np.asarray(band, np.float64) for band in resized]), value)
     planes = stored if layout.channels_last else stored.transpose(2, 0, 1)
     return np.ascontiguousarray(planes[np.newaxis] if value.type.rank == 4 else planes)
 
@@ -118,57 +177,3 @@ def read_image(path: Path, value: Value, normalisation: Normalisation) -> Array:
 def _is_drawn_in_alpha(image: Image) -> bool:
     varies = [low != high for low, high in (band.getextrema() for band in image.split())]
     return varies == [False, False, False, True]
-
-
-def _decoded(path: Path) -> Image:
-    from PIL import Image, ImageOps, UnidentifiedImageError
-
-    Image.init()
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as opened:
-                note_read(path)
-                white = _stated_white(opened)
-                has_pages = opened.format == "TIFF" and getattr(opened, "is_animated", False)
-                image = ImageOps.exif_transpose(opened)
-        assert image is not None
-        if has_pages:
-            warnings.warn(f"{path} has several pages; only the first is read", stacklevel=1)
-        return _eight_bit(image, white, path)
-    except UnidentifiedImageError:
-        raise StrayFileError(f"{path} is neither an image nor a .npy or .npz file") from None
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise StrayFileError(f"cannot read the image {path}: {error}") from None
-
-
-def _stated_white(image: Image) -> int | None:
-    """None for floats, and for a TIFF's signed or 32-bit integers, whose range says nothing of the picture's."""
-    if image.format != "TIFF":
-        return None if image.mode == "F" else 65535
-    return 2 ** int(np.max(image.getexif().get(_BITS_PER_SAMPLE, 16))) - 1 if image.mode.startswith("I;16") else None
-
-
-def _eight_bit(image: Image, white: int | None, path: Path) -> Image:
-    """Pillow's own conversion would clip deeper images instead of scaling them."""
-    from PIL.Image import fromarray
-
-    if not image.mode.startswith(("I", "F")):
-        return image.convert("RGBA" if image.has_transparency_data else "RGB")
-    levels = np.nan_to_num(np.asarray(image, np.float64))
-    white = white or _likely_white(levels, image.mode == "F", path)
-    return fromarray(np.clip(np.rint(levels * 255 / white), 0, 255).astype(np.uint8))
-
-
-def _likely_white(levels: Array, is_float: bool, path: Path) -> int:
-    low, high = levels.min(), levels.max()
-    problem = f"{path} holds levels from {low:.6g} to {high:.6g}, and does not say which is white"
-    whites, slack = ((1, 255, 65535), _OVERSHOOT) if is_float else ((255, 65535), 0)
-    for white in whites:
-        if high <= (1 + slack) * white:
-            if low < -slack * white:
-                break
-            if white != 1:
-                warnings.warn(f"{problem}; {white} is taken", stacklevel=1)
-            return white
-    raise StrayFileError(f"{problem}; save it with 8 or 16 bits, or give an array")

@@ -13,7 +13,7 @@ import numpy as np
 
 from snugnet.data.arrays import StrayFileError, as_input, fits, is_array_file, read_arrays
 from snugnet.data.folders import files_below
-from snugnet.data.images import Normalisation, read_image
+from snugnet.data.images import Preprocessing, read_image
 from snugnet.errors import InputError
 from snugnet.files import PathLike, note_read
 from snugnet.ir import Array, Value
@@ -31,14 +31,14 @@ class Sample:
 
 
 def read_samples(
-    source: Source, inputs: Sequence[Value], normalisation: Normalisation | None = None, *, keep_batches: bool = False
+    source: Source, inputs: Sequence[Value], preprocessing: Preprocessing | None = None, *, keep_batches: bool = False
 ) -> Iterator[Sample]:
     """Yield at least one sample, reading each only when it is asked for.
 
     Arrays stacked on the batch axis are cut into samples; with `keep_batches`, only if the model cannot take them
     whole. For a model with several inputs, a list with one file or array for each of them is one sample.
     """
-    samples = _Reader(inputs, normalisation or Normalisation(), keep_batches).read(source)
+    samples = _Reader(inputs, preprocessing or Preprocessing(), keep_batches).read(source)
     first = next(samples, None)
     if first is None:
         raise InputError(f"{source if _is_path(source) else 'the data'} holds no images or arrays")
@@ -53,7 +53,7 @@ def _is_path(source: object) -> bool:
 @dataclass(frozen=True)
 class _Reader:
     inputs: Sequence[Value]
-    normalisation: Normalisation
+    preprocessing: Preprocessing
     keep_batches: bool
 
     def read(self, source: Any, origin: str = "the array") -> Iterator[Sample]:
@@ -102,7 +102,9 @@ class _Reader:
             raise InputError(f"the model has {len(names)} inputs, {names}, but was given {len(parts)}")
         pairs = [(self._array(part, value), value) for part, value in zip(parts, self.inputs, strict=True)]
         counts = {_samples_in(array, value) for array, value in pairs}
-        if len(counts) != 1 or counts == {1} or (self.keep_batches and all(fits(a.shape, v) for a, v in pairs)):
+        # An image's rows are no batch, though the input's first axis be open.
+        stays_whole = self.keep_batches or any(_is_path(part) and not is_array_file(Path(part)) for part in parts)
+        if len(counts) != 1 or counts == {1} or (stays_whole and all(fits(a.shape, v) for a, v in pairs)):
             yield Sample(origin, [as_input(array, value, origin) for array, value in pairs])
             return
         for index in range(counts.pop()):
@@ -110,9 +112,9 @@ class _Reader:
 
     def _array(self, part: Any, value: Value) -> Array:
         if _is_path(part) and not is_array_file(Path(part)):
-            return read_image(Path(part), value, self.normalisation)
-        if self.normalisation.is_stated:
-            warnings.warn("mean and std apply to images only; arrays are taken as they are", stacklevel=1)
+            return read_image(Path(part), value, self.preprocessing)
+        if self.preprocessing.is_stated:
+            warnings.warn("mean, std, resize and crop apply to images only; arrays are taken as they are", stacklevel=1)
         content = read_arrays(Path(part)) if _is_path(part) else part
         if isinstance(content, dict):
             raise InputError(f"{part} holds named arrays, and must stand alone")

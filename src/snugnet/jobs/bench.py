@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from snugnet.codegen.host import cpu_name
-from snugnet.data import Source, read_samples
+from snugnet.data import PerChannel, Preprocessing, Source, read_samples
 from snugnet.errors import InputError, SnugnetError, UnsupportedError
 from snugnet.ir import Array, Model
 from snugnet.jobs.arguments import require_model
@@ -57,21 +57,28 @@ def bench(
     compare: bool = False,
     profile: bool = False,
     input: Source | None = None,
+    mean: PerChannel = None,
+    std: PerChannel = None,
+    resize: int | None = None,
+    crop: int | None = None,
+    interpolation: str = "bilinear",
     threads: int = 1,
     arithmetic: str | None = None,
     seconds: float = 1.0,
 ) -> Benchmark:
     """Time the model for about `seconds`, on the first sample of `input` or on noise.
 
-    `compare` also times the installed peers, in turns with snugnet. `profile` also times each layer.
+    `compare` also times the installed peers, in turns with snugnet. `profile` also times each layer. `mean` and
+    the options after it prepare an image, as in `run`.
     """
     require_model(model, "bench")
     if not 0 < seconds < float("inf"):
         raise InputError(f"seconds must be a positive number, not {seconds}")
+    preprocessing = Preprocessing(mean, std, resize, crop, interpolation).applied_to(input, "input")
     if input is None:
         inputs = list(map(Trial(seed=0, number=0).tensor, model.graph.inputs))
     else:
-        inputs = next(read_samples(input, model.graph.inputs, keep_batches=True)).arrays
+        inputs = next(read_samples(input, model.graph.inputs, preprocessing, keep_batches=True)).arrays
     with Session(model, threads=threads, arithmetic=arithmetic) as session:
         session.run(inputs)
         peers, left_out = _open_peers(model, inputs, threads) if compare else ({}, {})

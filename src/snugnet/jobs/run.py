@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from snugnet.data import Normalisation, PerChannel, Sample, Source, read_labels, read_samples
+from snugnet.data import PerChannel, Preprocessing, Sample, Source, read_labels, read_samples
 from snugnet.data.classes import Prediction, classes_of, rank_classes
 from snugnet.errors import InputError
 from snugnet.files import PathLike
@@ -30,6 +30,9 @@ def run(
     input: Source,
     mean: PerChannel = None,
     std: PerChannel = None,
+    resize: int | None = None,
+    crop: int | None = None,
+    interpolation: str = "bilinear",
     labels: PathLike | Sequence[str] | None = None,
     top: int = 5,
     threads: int = 1,
@@ -37,16 +40,18 @@ def run(
 ) -> list[Inference]:
     """Run the model once for each image or array in `input`: files, folders or arrays.
 
-    An image is resized, normalised by `mean` and `std`, and quantised. An array must have the input's dtype.
+    An image is stretched to the input, or with `resize` its shorter side gets that length and its centre is cut out,
+    as a square of side `crop` if that is given. It is then normalised by `mean` and `std`, and quantised. An array must
+    have the input's dtype.
     """
-    return list(inferences(model, input, mean, std, labels, top, threads, arithmetic))
+    preprocessing = Preprocessing(mean, std, resize, crop, interpolation)
+    return list(inferences(model, input, preprocessing, labels, top, threads, arithmetic))
 
 
 def inferences(
     model: Model,
     input: Source,
-    mean: PerChannel,
-    std: PerChannel,
+    preprocessing: Preprocessing,
     labels: PathLike | Sequence[str] | None,
     top: int,
     threads: int,
@@ -59,7 +64,7 @@ def inferences(
     graph = model.graph
     names = {} if labels is None else read_labels(labels, classes_of(graph))
     with Session(model, threads=threads, arithmetic=arithmetic) as session:
-        for sample in track(read_samples(input, graph.inputs, Normalisation(mean, std), keep_batches=True), "Running"):
+        for sample in track(read_samples(input, graph.inputs, preprocessing, keep_batches=True), "Running"):
             arrays = session.run(sample.arrays)
             rows = [
                 Inference(f"{sample.origin}[{index}]", _by_name(graph, row), rank_classes(graph, row, names, top))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import repeat
 
-from snugnet.data import Sample, Source, read_samples
+from snugnet.data import PerChannel, Preprocessing, Sample, Source, read_samples
 from snugnet.errors import InputError
 from snugnet.formats import without_calls
 from snugnet.ir import Graph, Model, Op
@@ -25,6 +25,11 @@ def verify(
     second: Model,
     *,
     input: Source | None = None,
+    mean: PerChannel = None,
+    std: PerChannel = None,
+    resize: int | None = None,
+    crop: int | None = None,
+    interpolation: str = "bilinear",
     runs: int = 4,
     seed: int = 0,
     tolerance: float = TOLERANCE,
@@ -35,7 +40,7 @@ def verify(
     The inputs are `runs` seeded random and extreme ones, or your own: `input` is an array, arrays by name, a file, a
     folder or an iterable of these. Integers must be equal. A float may be off by `tolerance` times the sum of its own
     size and its tensor's root mean square. `runtime` is "litert", "micro" or "onnxruntime", in place of snugnet's
-    reference.
+    reference. `mean` and the options after it prepare images, as in `run`.
     """
     require_model(first, "verify")
     require_model(second, "verify")
@@ -43,17 +48,18 @@ def verify(
         raise InputError(f"runs must be a whole number from 1 and seed one from 0, not {runs!r} and {seed!r}")
     if not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
         raise InputError(f"the tolerance must be a number from 0, not {tolerance!r}")
+    preprocessing = Preprocessing(mean, std, resize, crop, interpolation).applied_to(input, "input")
     if difference := interface_difference(first.graph, second.graph):
         return Verification("the inputs and outputs", difference, tolerance)
 
     if runtime is not None:
         from snugnet.verification.outside import compare_outside
 
-        given = list(_samples(first.graph, (), input, runs, seed))
+        given = list(_samples(first.graph, (), input, preprocessing, runs, seed))
         return compare_outside(runtime, first, second, given, tolerance, made_up=input is None)
 
     old, new, skipped = cut_out_unrunnable(without_calls(first), without_calls(second))
-    samples = _samples(first.graph, skipped, input, runs, seed)
+    samples = _samples(first.graph, skipped, input, preprocessing, runs, seed)
     verdict = compare(old, new, by_reference(old, new), samples, tolerance, made_up=input is None)
     if not skipped:
         return verdict
@@ -64,9 +70,11 @@ def verify(
     return replace(verdict, checked=verdict.checked + around)
 
 
-def _samples(graph: Graph, skipped: Sequence[Op], input: Source | None, runs: int, seed: int) -> Iterator[Sample]:
+def _samples(
+    graph: Graph, skipped: Sequence[Op], input: Source | None, preprocessing: Preprocessing, runs: int, seed: int
+) -> Iterator[Sample]:
     """The graph's inputs, and then the outputs of the operators that are not run."""
-    own = repeat(None, runs) if input is None else read_samples(input, graph.inputs, keep_batches=True)
+    own = repeat(None, runs) if input is None else read_samples(input, graph.inputs, preprocessing, keep_batches=True)
     for number, sample in enumerate(own):
         trial = Trial(seed, number)
         sample = sample or Sample(trial.title, [trial.tensor(value) for value in graph.inputs])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import chain, islice
 
-from snugnet.data import Normalisation, Sample, Source, read_samples
+from snugnet.data import Preprocessing, Sample, Source, read_samples
 from snugnet.errors import InputError
 from snugnet.ir import Format, Model, Op, validate
 from snugnet.passes.spelling.tflite import TO_TFLITE
@@ -32,7 +32,7 @@ _CLEAR_GAIN_DB = 0.4
 class Settings:
     """See `snugnet.quantize`."""
 
-    normalisation: Normalisation
+    preprocessing: Preprocessing
     ranges: str
     percentile: float
     keep_float: tuple[str, ...]
@@ -65,7 +65,7 @@ def calibrate(model: Model, data: Source, format: Format, settings: Settings) ->
     graph.freeze_defaults()
     to_float_form(graph, format if format == model.format else "torch")
     kept = named_operators(graph, settings.keep_float)
-    samples = read_samples(data, graph.inputs, settings.normalisation)
+    samples = read_samples(data, graph.inputs, settings.preprocessing)
     first = [Sample(each.origin, [array.copy() for array in each.arrays]) for each in islice(samples, _TO_EQUALISE)]
     equalise(graph, first)
     statistics = observe(graph, chain(first, samples))

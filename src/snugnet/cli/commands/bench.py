@@ -20,6 +20,7 @@ _LONGEST_LABEL = 72
 @click.option("--compare", is_flag=True, help="Time LiteRT, ONNX Runtime and OpenVINO too, where installed.")
 @click.option("--profile", is_flag=True, help="Time each layer.")
 @click.option("-i", "--input", type=options.PATH, help="An image, .npy or .npz to run on, instead of noise.")
+@options.preprocessing
 @click.option("--seconds", type=float, default=1.0, show_default=True, help="How long to time each runtime.")
 @options.threads
 @options.arithmetic

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,8 +31,7 @@ _MOST_VALUES_SHOWN = 16
     multiple=True,
     help="Images, .npy or .npz files, or folders of them. For several inputs: a file for each, in order, or one .npz.",
 )
-@options.mean
-@options.std
+@options.preprocessing
 @click.option("--labels", type=options.PATH, help="A text file with a class's name on each line.")
 @click.option("--top", type=click.IntRange(min=1), metavar="N", default=5, show_default=True, help="Classes to show.")
 @click.option(
@@ -51,13 +50,14 @@ def command(
 ) -> None:
     """Run MODEL on images or arrays, and show its top classes or its outputs.
 
-    An image is resized to the input. Without --mean and --std, an 8-bit input takes the pixels themselves (less 128
-    for int8) and a float input takes pixel / 127.5 - 1.
+    An image is stretched to the input, unless --resize or --crop. Without --mean and --std, an 8-bit input takes the
+    pixels themselves (less 128 for int8) and a float input takes pixel / 127.5 - 1.
     """
     if not inputs and not further:
         raise click.UsageError("Missing option '--input'.")
     if len(inputs) > 1 and further:
         raise click.UsageError("Give --input before every file, or once before all of them.")
+    from snugnet.data import Preprocessing
     from snugnet.data.arrays import check_array_file_name
     from snugnet.jobs.run import inferences
 
@@ -66,7 +66,8 @@ def command(
         check_array_file_name(destination, len(model.graph.outputs))
     # Nothing is printed until the outputs are saved, since the reader of a pipe may leave early.
     outputs, documents, texts = [], [], []
-    for result in inferences(model, input=[*inputs, *further], **settings):
+    preprocessing = Preprocessing(**{field.name: settings.pop(field.name) for field in fields(Preprocessing)})
+    for result in inferences(model, [*inputs, *further], preprocessing, **settings):
         if destination is not None:
             outputs.append(result.outputs)
         if as_json:

@@ -21,6 +21,7 @@ from snugnet.errors import VerificationError
     multiple=True,
     help="Your own inputs: a .npy, a .npz, an image or a folder. May be repeated.",
 )
+@options.preprocessing
 @click.option("--runs", type=int, metavar="N", default=4, show_default=True, help="How many inputs to make up.")
 @click.option("--seed", type=int, metavar="N", default=0, show_default=True, help="The seed of those inputs.")
 @click.option(

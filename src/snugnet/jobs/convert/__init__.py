@@ -8,7 +8,7 @@ from functools import partial
 from typing import cast
 
 from snugnet.consumers.onnx_runtime import NEWEST_OPSET
-from snugnet.data import Normalisation, PerChannel, Source
+from snugnet.data import PerChannel, Preprocessing, Source
 from snugnet.errors import InputError
 from snugnet.formats import without_calls
 from snugnet.formats.read_back import read_back
@@ -42,6 +42,9 @@ def convert(
     calibration: Source | None = None,
     mean: PerChannel = None,
     std: PerChannel = None,
+    resize: int | None = None,
+    crop: int | None = None,
+    interpolation: str = "bilinear",
     ranges: str = "auto",
     percentile: float = _PERCENTILE,
     keep_float: str | Sequence[str] = (),
@@ -59,9 +62,9 @@ def convert(
     channels-last, unless `keep_io_layout`. `input_shape` fixes open sizes: one shape, or shapes by the inputs' names.
     `opset` is that of an ONNX result.
 
-    With `calibration`, sample inputs in the model's own layout, a float model is quantised to int8 first. `mean` and
-    `std` normalise images. `ranges` is "minmax", "percentile", "mse", or "auto" for whichever leaves the least noise
-    in the outputs. The layers that `keep_float` names, with wildcards, are not quantised.
+    With `calibration`, sample inputs in the model's own layout, a float model is quantised to int8 first. `mean` to
+    `interpolation` prepare images, as in `run`. `ranges` is "minmax", "percentile", "mse", or "auto" for whichever
+    leaves the least noise in the outputs. The layers that `keep_float` names, with wildcards, are not quantised.
 
     `target` and the options after it are those of `optimize`. Raises VerificationError, and returns nothing, if the
     result differs from the model by more than the formats' rounding.
@@ -89,13 +92,13 @@ def convert(
         INLINED.run(model.graph)
         refuse_opaque(model.graph)
 
-    quantization = None
+    quantization, preprocessing = None, Preprocessing(mean, std, resize, crop, interpolation)
     if calibration is not None:
         names = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
-        settings = Settings(Normalisation(mean, std), ranges, percentile, names)
+        settings = Settings(preprocessing, ranges, percentile, names)
         model, quantization = calibrate(model, calibration, wanted, settings)
-    elif mean is not None or std is not None or (ranges, percentile) != ("auto", _PERCENTILE) or keep_float:
-        raise InputError("mean, std, ranges, percentile and keep_float need calibration data")
+    elif preprocessing.is_stated or (ranges, percentile) != ("auto", _PERCENTILE) or keep_float:
+        raise InputError("mean, std, resize, crop, ranges, percentile and keep_float need calibration data")
 
     measurement, turned, float_reasons = None, set[str](), []
     if wanted != model.format:
