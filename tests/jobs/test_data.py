@@ -256,7 +256,7 @@ def test_the_shorter_side_is_resized_and_the_centre_cut_out(tmp_path, given, wan
 
     [[array]] = read(tmp_path / "a.png", wanted, **options)
 
-    assert abs(array - expected).max() <= 1 and (array == expected).mean() > 0.99
+    np.testing.assert_array_equal(array, expected)
 
 
 @pytest.mark.parametrize(

@@ -20,12 +20,19 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 PerChannel = float | Sequence[float] | None
-Box = tuple[float, float, float, float]
-"""Left, top, right and bottom, in pixels."""
 
 _INTERPOLATIONS = ("bilinear", "bicubic", "nearest")
 _LONGEST_SIDE = 1 << 14
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+@dataclass(frozen=True)
+class Frame:
+    """An image is resized to `scaled`, cut to `cut` and stretched to `size`. Widths come first, as in Pillow."""
+
+    scaled: tuple[int, int]
+    cut: tuple[int, int, int, int]
+    size: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -69,11 +76,8 @@ class Preprocessing:
             raise InputError(f"mean, std, resize, crop and interpolation prepare images, and no {name} is given")
         return self
 
-    def frame(self, given: tuple[int, int], layout: ImageLayout, name: str) -> tuple[Box, tuple[int, int]]:
-        """The part of an image of this width and height that the model sees, and the width and height that it gets.
-
-        Sizes and offsets round as torchvision's do.
-        """
+    def frame(self, given: tuple[int, int], layout: ImageLayout, name: str) -> Frame:
+        """For an image of this width and height. Sizes and offsets round as torchvision's do."""
         cut = (self.crop, self.crop) if self.crop else (layout.width, layout.height) if self.resize else (None, None)
         scaled = given
         if self.resize:
@@ -87,13 +91,10 @@ class Preprocessing:
             if self.resize:
                 raise InputError(f"resize is {self.resize}, but the model's input is {height}×{width}; give more")
             raise StrayFileError(f"{name} is {given[1]}×{given[0]}, too small for a crop of {self.crop}; give resize")
-        size = (layout.width or width, layout.height or height)
-        if self.resize and size[0] * size[1] > _LONGEST_SIDE**2:
-            raise StrayFileError(f"{name} would be resized to {size[1]:,}×{size[0]:,}, which is too large; give crop")
+        if self.resize and scaled[0] * scaled[1] > _LONGEST_SIDE**2:
+            raise StrayFileError(f"{name} would be resized to {scaled[1]:,}×{scaled[0]:,}, which is too large")
         left, top = round((scaled[0] - width) / 2), round((scaled[1] - height) / 2)
-        across = [edge * given[0] / scaled[0] for edge in (left, left + width)]
-        down = [edge * given[1] / scaled[1] for edge in (top, top + height)]
-        return (across[0], down[0], across[1], down[1]), size
+        return Frame(scaled, (left, top, left + width, top + height), (layout.width or width, layout.height or height))
 
     def apply(self, pixels: Array, value: Value) -> Array:
         """Channels-last pixels as the stored values of this input."""
@@ -159,16 +160,13 @@ def prepare_image(image: Image, name: str, value: Value, preprocessing: Preproce
     from PIL.Image import Resampling
 
     layout = image_layout(value)
-    box, size = preprocessing.frame(image.size, layout, name)
+    frame = preprocessing.frame(image.size, layout, name)
     if image.mode == "RGBA" and layout.channels != 4 and _is_drawn_in_alpha(image):
         warn(f"{name} is one colour without its transparency, which the model does not take")
     method = Resampling[preprocessing.interpolation.upper()]
     # Band by band, since Pillow would multiply the colours by alpha, which wipes them out where it is faint.
     bands = image.convert(_MODES[layout.channels]).split()
-    if preprocessing.resize is None and preprocessing.crop is not None:
-        resized = [band.crop(box).resize(size, method) for band in bands]
-    else:
-        resized = [band.resize(size, method, box) for band in bands]
+    resized = [band.resize(frame.scaled, method).crop(frame.cut).resize(frame.size, method) for band in bands]
     stored = preprocessing.apply(np.dstack([np.asarray(band, np.float64) for band in resized]), value)
     planes = stored if layout.channels_last else stored.transpose(2, 0, 1)
     return np.ascontiguousarray(planes[np.newaxis] if value.type.rank == 4 else planes)
