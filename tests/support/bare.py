@@ -1,5 +1,6 @@
 """Exported models linked into one program, and run here or under QEMU."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from snugnet.codegen.isa.aarch32 import AArch32Family
 from support.shared import unavailable
 
 _SOURCES = Path(__file__).with_name("harness")
@@ -31,11 +33,41 @@ def _board(board, core, abi, *flags):
     )
 
 
+def _without_library(compiler, *flags, emulator):
+    """The program makes Linux's system calls by itself, so a compiler for bare metal can build it."""
+    return Platform(
+        (compiler, *flags, "-DSYSTEM_CALLS", "-ffreestanding", "-nostdlib", "-Wl,--no-warn-execstack"), emulator
+    )
+
+
+def _riscv(march, float_abi):
+    """The emulated core has no more than `march` names, and spoils the lanes that an instruction need not keep."""
+    base, letters = march[:4], march[4:].partition("_")[0].replace("g", "imafd")
+    passed = next((letter for letter in "df" if letter in letters and float_abi in ("hard", None)), "")
+    core = [base, *(f"{letter}={'true' if letter in letters else 'false'}" for letter in "mfdc")]
+    core += [f"{word}={'true' if word in march else 'false'}" for word in ("zba", "zbb", "zbs")]
+    if "v" in letters or "zve" in march:
+        # QEMU has no vectors without doubles, nor any of less than 128 bits.
+        length = max([128, *map(int, re.findall(r"zvl(\d+)b", march))])
+        core += ["f=true,d=true,v=true,vext_spec=v1.0,rvv_ta_all_1s=true,rvv_ma_all_1s=true", f"vlen={length}"]
+    # Debian's GCC finds its helpers only by one of the names that it built them for.
+    plain = base + "".join(letter for letter in "imafdc" if letter in letters or letter == "a")
+    abi = f"-mabi={'ilp32' if base == 'rv32' else 'lp64'}{passed}"
+    flags = f"-march={plain if passed else re.sub('[fd]', '', plain)}", abi, "-mno-relax"
+    emulator = f"qemu-riscv{base[2:]}", "-cpu", ",".join(core)
+    return _without_library("riscv64-unknown-elf-gcc", *flags, emulator=emulator)
+
+
 def platform_for(cpu, float_abi=None):
     """QEMU's Cortex-M0 board has too little memory, so an M3 stands in and is told to fault as an M0 does."""
     core = cpu.partition("+")[0]
     if core == "host" or core.startswith("x86"):
         return Platform(("cc",))
+    if core.startswith("rv"):
+        return _riscv(core, float_abi)
+    if core in AArch32Family.cpus:
+        flags = f"-mcpu={cpu}", f"-mfloat-abi={float_abi}", "-marm"
+        return _without_library("arm-none-eabi-gcc", *flags, emulator=("qemu-arm", "-cpu", core))
     if core.startswith("cortex-a"):
         return _linux(core)
     if core in ("cortex-m0", "cortex-m0plus"):
@@ -89,7 +121,7 @@ def build(cases, folder):
     (folder / "cases.h").write_text("\n".join([*declarations, "static const struct Case cases[] = {", *rows, "};"]))
     (folder / "inputs.bin").write_bytes(b"".join(array.tobytes() for case in cases for array in case.inputs))
     objects = sorted({f"{case.exported.name}.o" for case in cases})
-    call(*platform.compiler, "-O1", "-I.", str(_SOURCES / "main.c"), *objects, "-o", "program", folder=folder)
+    call(*platform.compiler, "-O1", "-I.", str(_SOURCES / "main.c"), *objects, "-lgcc", "-o", "program", folder=folder)
     return [*platform.emulator, str(folder / "program")]
 
 

@@ -35,7 +35,13 @@ def new_target_machine(machine: Machine) -> Any:
     target = binding.Target.from_triple(f"{triple}-elf" if "windows" in triple and not machine.triple else triple)
     reloc = "static" if "-none-" in triple else "pic"
     return target.create_target_machine(
-        machine.cpu, machine.features, opt=2, reloc=reloc, codemodel="small", jit=not machine.triple
+        machine.cpu,
+        machine.features,
+        opt=2,
+        reloc=reloc,
+        codemodel="small",
+        jit=not machine.triple,
+        abiname=machine.abi,
     )
 
 

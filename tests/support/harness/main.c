@@ -1,6 +1,8 @@
 /* Runs each model of cases.h on its part of inputs.bin, and writes its outputs and its stack depth to outputs.bin. */
 #include <stdint.h>
+#ifndef SYSTEM_CALLS
 #include <string.h>
+#endif
 
 typedef void Init(void *arena);
 typedef void Run(void *arena, const void *const *inputs, void *const *outputs);
@@ -12,7 +14,9 @@ struct Case {
 };
 #include "cases.h"
 
-#ifdef __thumb__
+#if defined(SYSTEM_CALLS)
+#include "system_calls.h"
+#elif defined(__thumb__)
 enum { MEMORY = 1536 << 10 };
 
 static int semihost(int operation, const void *block) {
@@ -57,6 +61,8 @@ __attribute__((noinline)) static int measure(const struct Case *c, void *arena, 
     volatile uint8_t *top;
 #ifdef __x86_64__
     __asm__ volatile("mov %%rsp, %0" : "=r"(top));
+#elif defined(__riscv)
+    __asm__ volatile("mv %0, sp" : "=r"(top));
 #else
     __asm__ volatile("mov %0, sp" : "=r"(top));
 #endif

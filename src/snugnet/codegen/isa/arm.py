@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from types import MappingProxyType
 
 from snugnet.codegen.isa.base import Dot, Isa, Machine
-from snugnet.codegen.isa.family import Cpu, Family, refuse_float_abi
+from snugnet.codegen.isa.family import Cpu, Family, Need, refuse_float_abi
 from snugnet.codegen.isa.scalar import Scalar
 from snugnet.codegen.language import I8, I16, I32, I64, U8, Expr, Type, concat
 
@@ -119,6 +119,7 @@ class AArch64Family(Family):
             **dict.fromkeys(("cortex-x1", "neoverse-n1"), frozenset({"dotprod", "simd"})),
         }
     )
+    idle_options = "(no)?(crypto|crc|aes|sha2)|fp|fp16|lse|rcpc|rdma|ssbs"
     back_ends = (NEON_DOT, NEON)
 
     def usable_here(self) -> list[Isa]:
@@ -131,6 +132,11 @@ class AArch64Family(Family):
             return Cpu(Scalar(machine=Machine(triple, name, f"-neon,{_RESERVED}"), word=I64))
         isa, dot = (NEON_DOT, "+dotprod") if "dotprod" in extensions else (NEON, "-dotprod")
         return Cpu(replace(isa, machine=Machine(triple, name, f"+neon,{dot},{_RESERVED}")))
+
+    def needs(self, cpu: Cpu, assembly: str) -> list[Need]:
+        """A program that is compiled for any AArch64 core may well run on one with the dot product."""
+        words = "an AArch64 core. For a 32-bit program, export for cortex-a7"
+        return [Need("defined(__aarch64__) || defined(_M_ARM64)", words)]
 
     def frame_bytes(self, assembly: str) -> int:
         """On Windows a frame of a page or more is probed by `__chkstk`, which is given a sixteenth of it in x15."""

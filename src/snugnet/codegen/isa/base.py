@@ -27,6 +27,7 @@ class Machine(NamedTuple):
     triple: str = ""
     cpu: str = ""
     features: str = ""
+    abi: str = ""
 
 
 _THIS_PROCESS = Machine()

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
-from types import MappingProxyType
 
-from snugnet.codegen.isa.base import Dot, Machine
-from snugnet.codegen.isa.family import Cpu, Family
+from snugnet.codegen.isa.base import Dot
 from snugnet.codegen.isa.scalar import Scalar
 from snugnet.codegen.language import I8, I16, I32, U8, U32, Expr, Index, Type, Variable, concat
-from snugnet.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -158,53 +154,3 @@ class Helium(Scalar):
 
     def settle(self, values: Sequence[Expr]) -> None:
         """Dense totals are not in a vector register, and depthwise ones are too few to spill."""
-
-
-_FLOAT_ABIS = ("soft", "softfp", "hard")
-_CORES = {
-    **dict.fromkeys(("cortex-m0", "cortex-m0plus"), ("thumbv6m",)),
-    "cortex-m3": ("thumbv7m",),
-    **dict.fromkeys(("cortex-m4", "cortex-m7"), ("thumbv7em", "dsp", "fp")),
-    "cortex-m23": ("thumbv8m.base",),
-    **dict.fromkeys(("cortex-m33", "cortex-m35p"), ("thumbv8m.main", "dsp", "fp")),
-    **dict.fromkeys(("cortex-m52", "cortex-m55", "cortex-m85"), ("thumbv8.1m.main", "mve", "dsp", "fp")),
-}
-"""Each core's architecture, and then its extensions."""
-
-
-class CortexMFamily(Family):
-    triples = ("thumb",)
-    cpus = MappingProxyType({name: frozenset(core[1:]) for name, core in _CORES.items()})
-
-    def cpu(self, name: str, extensions: frozenset[str], float_abi: str | None) -> Cpu:
-        architecture = _CORES[name][0]
-        has_fpu = "fp" in extensions
-        has_helium = {"mve", "dsp"} <= extensions
-        if float_abi is None:
-            float_abi = "hard" if has_fpu or has_helium else "soft"
-        if float_abi not in _FLOAT_ABIS:
-            raise InputError(f"the float ABI must be 'soft', 'softfp' or 'hard', not {float_abi!r}")
-        if float_abi == "hard" and not (has_fpu or has_helium):
-            raise InputError(f"the float ABI 'hard' needs an FPU, which this {name} lacks")
-        if float_abi == "soft":
-            # Helium shares the FPU's registers, and such a program never turns those on.
-            has_fpu = has_helium = False
-        # Doubles and float vectors are optional on every core. The vectors also flush subnormals to zero, and LLVM 22
-        # aborts when it scales one by a power of two.
-        features = ["-fp64", "-mve.fp"]
-        if not has_fpu:
-            features += ["-vfp2sp"] if has_helium else ["-fpregs", "+soft-float"]
-        if not has_helium:
-            features.append("-mve")
-        if architecture in ("thumbv6m", "thumbv8m.base"):
-            features.append("+strict-align")
-        if "dsp" not in extensions:
-            features.append("-dsp")
-        triple = f"{architecture}-unknown-none-eabi{'hf' if float_abi == 'hard' else ''}"
-        back_end = Helium if has_helium else Dsp if "dsp" in extensions else Scalar
-        return Cpu(back_end(machine=Machine(triple, name, ",".join(features)), has_fpu=has_fpu), float_abi)
-
-    def frame_bytes(self, assembly: str) -> int:
-        saves = re.findall(r"\.(v?)save\s+\{(.*)\}", assembly)
-        saved = sum((8 if vectors else 4) * (registers.count(",") + 1) for vectors, registers in saves)
-        return saved + sum(map(int, re.findall(r"\.pad\s+#(\d+)", assembly)))

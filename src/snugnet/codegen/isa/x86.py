@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from llvmlite import binding
 
 from snugnet.codegen.isa.base import Dot, Isa, Machine
-from snugnet.codegen.isa.family import Cpu, Family, refuse_float_abi
+from snugnet.codegen.isa.family import Cpu, Family, Need, refuse_float_abi
 from snugnet.codegen.language import BOOL, I8, I16, I32, I64, U8, U64, Expr, Index, Type, concat
 
 
@@ -171,6 +171,10 @@ class X86Family(Family):
     def cpu(self, name: str, extensions: frozenset[str], float_abi: str | None) -> Cpu:
         refuse_float_abi(name, float_abi)
         return Cpu(replace(_EXPORTED[name], machine=Machine("x86_64-unknown-linux-gnu", name)))
+
+    def needs(self, cpu: Cpu, assembly: str) -> list[Need]:
+        """A program that is compiled for any x86-64 may well run on one with AVX2."""
+        return [Need("defined(__x86_64__) || defined(_M_X64)", "an x86-64 core")]
 
     def frame_bytes(self, assembly: str) -> int:
         """On Windows a frame of a page or more is probed by `__chkstk`, which is given its size in a register."""

@@ -1,0 +1,112 @@
+"""RISC-V: scalar code with 31 registers, and the vector extension."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from snugnet.codegen.isa.base import Dot
+from snugnet.codegen.isa.scalar import Scalar
+from snugnet.codegen.language import BOOL, I16, I32, U8, Expr, Index, Type
+
+_TIES_UP = 0
+"""The rounding mode of fixed-point instructions."""
+
+
+@dataclass(frozen=True)
+class RiscV(Scalar):
+    """A product takes two instructions and an operand one, so the tile is as large as the registers allow."""
+
+    registers: int = 28
+
+    def tile(self, dot: Dot, vectors: int) -> int:
+        return 3
+
+    def tile_widths(self, dot: Dot) -> tuple[int, ...]:
+        return (4,)
+
+
+@dataclass(frozen=True)
+class Vector(Scalar):
+    """`vwmacc` multiplies a vector of weights by an activation in a scalar register.
+
+    Totals take two registers of the shortest length that the CPU's name allows. The code runs on any longer ones.
+    """
+
+    name: str = "rvv"
+    registers: int = 16
+
+    def tile(self, dot: Dot, vectors: int) -> int:
+        return min(8, 12 // vectors)
+
+    def tile_widths(self, dot: Dot) -> tuple[int, ...]:
+        return (2, 3)
+
+    def steps_together(self, dot: Dot) -> int:
+        return 4
+
+    def broadcast(self, dot: Dot, address: Expr) -> Expr:
+        return address.load(dot.activation).splat(dot.lanes)
+
+    def accumulate(self, dot: Dot, total: Expr, activations: Expr, weights: Expr) -> Expr:
+        if dot.total != I32 or total.lanes != self.lanes:
+            return super().accumulate(dot, total, activations, weights)
+        # The last operand leaves the lanes beyond the vector's end to the CPU.
+        return self._whole("vwmacc", total, activations.to(I16), weights.to(I16), after=[1])
+
+    def scale_down(self, total: Expr, mantissa: Expr, shift: Expr, ties_away: bool) -> Expr:
+        if total.lanes != self.lanes:
+            return super().scale_down(total, mantissa, shift, ties_away)
+        product = self._whole("vsmul", None, total, total.like(mantissa), before=[_TIES_UP])
+        product = product + (product >> 31) if ties_away else product
+        return (product >> ~shift) + 1 >> 1
+
+    def _whole(
+        self, name: str, start: Expr | None, *operands: Expr, before: Sequence[int] = (), after: Sequence[int] = ()
+    ) -> Expr:
+        """An instruction that gives a vector of totals. `before` and `after` are the numbers around the lanes' count.
+
+        LLVM's intrinsics take only vectors of the machine's own length, so ours are laid into those.
+        """
+        function, word, result = operands[0].function, self.word.llvm, I32.times(self.lanes)
+
+        def holder(kind: Type) -> str:
+            return f"<vscale x 4 x {kind.element.llvm}>"
+
+        def call(target: str, kind: str, arguments: Sequence[str]) -> Expr:
+            # LLVM declares an intrinsic by itself, and completes its name.
+            return function.emit(result, f"call {kind} @llvm.{target}({', '.join(arguments)})")
+
+        def held(vector: Expr) -> str:
+            kind = holder(vector.type)
+            return f"{kind} {call('vector.insert', kind, [f'{kind} poison', str(vector), 'i64 0']).ref}"
+
+        first = f"{holder(result)} poison" if start is None else held(start)
+        numbers = [f"{word} {number}" for number in (*before, self.lanes, *after)]
+        found = call(f"riscv.{name}", holder(result), [first, *map(held, operands), *numbers])
+        return call("vector.extract", result.llvm, [f"{holder(result)} {found.ref}", "i64 0"])
+
+    def pack(self, vectors: Sequence[Expr], offset: Expr | None, element: Type) -> tuple[Expr, list[int]]:
+        """Bounds that are the type's own become `vnclip`."""
+        moved = vectors if offset is None else [vector.math("sadd.sat", offset) for vector in vectors]
+        return super().pack(moved, None, element)
+
+    def lookup(self, table: Expr, indices: Expr) -> Expr:
+        if indices.lanes == 1:
+            return super().lookup(table, indices)
+        function, lanes = table.function, indices.lanes
+        offsets, found = indices.to(U8).to(self.word), U8.times(lanes)
+        addresses = function.emit(Type("p", 0, lanes), f"getelementptr i8, {table}, {offsets}")
+        name = f"llvm.masked.gather.{found.suffix}.v{lanes}p0"
+        return function.call(
+            name, found, addresses, function.constant(BOOL.times(lanes), 1), function.constant(found, 0)
+        )
+
+    def store_first(self, address: Expr, value: Expr, count: Index) -> None:
+        function = address.function
+        wanted = function.index(count).min(value.lanes).to(I32)
+        every = function.constant(BOOL.times(value.lanes), 1)
+        function.run(f"llvm.vp.store.{value.type.suffix}.p0", value, address, every, wanted)
+
+    def settle(self, values: Sequence[Expr]) -> None:
+        """Nothing spills without it."""
