@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from snugnet.codegen.isa.base import Dot
@@ -25,12 +25,22 @@ class RiscV(Scalar):
     def tile_widths(self, dot: Dot) -> tuple[int, ...]:
         return (4,)
 
+    def scale_down(self, total: Expr, mantissa: Expr, shift: Expr, ties_away: bool) -> Expr:
+        """There is no carry flag, but what rounding would carry is the top bit of the product's lower half."""
+        if self.word != I32:
+            return super().scale_down(total, mantissa, shift, ties_away)
+        doubled = mantissa << 1
+        product = self.multiply_high(total, doubled) + total - (total * doubled >> 31)
+        product = product + (product >> 31) if ties_away else product
+        return (product >> ~shift) + 1 >> 1
+
 
 @dataclass(frozen=True)
 class Vector(Scalar):
     """`vwmacc` multiplies a vector of weights by an activation in a scalar register.
 
-    Totals take two registers of the shortest length that the CPU's name allows. The code runs on any longer ones.
+    Totals take two registers, or in a depthwise layer four, of the shortest length that the CPU's name allows. The
+    code runs on any longer ones.
     """
 
     name: str = "rvv"
@@ -48,18 +58,23 @@ class Vector(Scalar):
     def broadcast(self, dot: Dot, address: Expr) -> Expr:
         return address.load(dot.activation).splat(dot.lanes)
 
+    def broadcasts(self, dot: Dot, address: Expr, steps: int) -> Iterator[Expr]:
+        """As scalars, which `accumulate` takes too."""
+        for step in range(steps):
+            yield (address + step * dot.activation.size).load(dot.activation, aligned=True)
+
     def accumulate(self, dot: Dot, total: Expr, activations: Expr, weights: Expr) -> Expr:
-        if dot.total != I32 or total.lanes != self.lanes:
+        if dot.total != I32:
             return super().accumulate(dot, total, activations, weights)
         # The last operand leaves the lanes beyond the vector's end to the CPU.
         return self._whole("vwmacc", total, activations.to(I16), weights.to(I16), after=[1])
 
     def scale_down(self, total: Expr, mantissa: Expr, shift: Expr, ties_away: bool) -> Expr:
-        if total.lanes != self.lanes:
+        if total.lanes not in (self.lanes, 2 * self.lanes):
             return super().scale_down(total, mantissa, shift, ties_away)
         product = self._whole("vsmul", None, total, total.like(mantissa), before=[_TIES_UP])
         product = product + (product >> 31) if ties_away else product
-        return (product >> ~shift) + 1 >> 1
+        return self._whole("vssra", None, product >> ~shift, total.function.index(1), before=[_TIES_UP])
 
     def _whole(
         self, name: str, start: Expr | None, *operands: Expr, before: Sequence[int] = (), after: Sequence[int] = ()
@@ -68,21 +83,24 @@ class Vector(Scalar):
 
         LLVM's intrinsics take only vectors of the machine's own length, so ours are laid into those.
         """
-        function, word, result = operands[0].function, self.word.llvm, I32.times(self.lanes)
+        function, word = operands[0].function, self.word.llvm
+        result = I32.times(max(operand.lanes for operand in operands))
 
         def holder(kind: Type) -> str:
-            return f"<vscale x 4 x {kind.element.llvm}>"
+            return f"<vscale x {4 * kind.lanes // self.lanes} x {kind.element.llvm}>"
 
         def call(target: str, kind: str, arguments: Sequence[str]) -> Expr:
             # LLVM declares an intrinsic by itself, and completes its name.
             return function.emit(result, f"call {kind} @llvm.{target}({', '.join(arguments)})")
 
         def held(vector: Expr) -> str:
+            if vector.lanes == 1:
+                return str(vector)
             kind = holder(vector.type)
             return f"{kind} {call('vector.insert', kind, [f'{kind} poison', str(vector), 'i64 0']).ref}"
 
         first = f"{holder(result)} poison" if start is None else held(start)
-        numbers = [f"{word} {number}" for number in (*before, self.lanes, *after)]
+        numbers = [f"{word} {number}" for number in (*before, result.lanes, *after)]
         found = call(f"riscv.{name}", holder(result), [first, *map(held, operands), *numbers])
         return call("vector.extract", result.llvm, [f"{holder(result)} {found.ref}", "i64 0"])
 
@@ -108,5 +126,9 @@ class Vector(Scalar):
         every = function.constant(BOOL.times(value.lanes), 1)
         function.run(f"llvm.vp.store.{value.type.suffix}.p0", value, address, every, wanted)
 
+    def base(self, address: Expr) -> Expr:
+        """A vector load takes no offset, and LLVM would compute every address before the loop, and spill them."""
+        return address.function.emit(address.type, f'call ptr asm sideeffect "", "=r,0"({address})')
+
     def settle(self, values: Sequence[Expr]) -> None:
-        """Nothing spills without it."""
+        """After any piece of assembly, LLVM sets the vectors' type anew. `base` keeps enough order."""

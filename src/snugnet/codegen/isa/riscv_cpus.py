@@ -32,6 +32,8 @@ _VECTOR = ("zve32x", "zve32f", "zve64x", "zve64f", "zve64d")
 _FEWEST_VECTOR_BITS, _MOST_VECTOR_BITS = 64, 256
 _LONGEST_VECTOR_BYTES = 128
 """A spilt vector takes a whole register's length, so a bound on the stack must assume one."""
+_WHOLE_BLOCKS = "+short-forward-branch-ialu"
+"""No extension: it keeps a choice between two values from splitting a block, which makes LLVM move code and spill."""
 _MACROS = {
     "m": ("defined(__riscv_mul) && defined(__riscv_div)", "the M extension"),
     "zmmul": ("defined(__riscv_mul) || defined(__riscv_zmmul)", "multiplication"),
@@ -87,7 +89,7 @@ class RiscVFamily(Family):
         length = min(max(lengths, default=0), _MOST_VECTOR_BITS)
         has_vectors = "zve32x" in extensions and length >= _FEWEST_VECTOR_BITS
         features = [f"+{each}" for each in (*_SCALAR, *_VECTOR * has_vectors) if each in extensions]
-        features += [f"+zvl{length}b"] * has_vectors
+        features += [f"+zvl{length}b"] * has_vectors + [_WHOLE_BLOCKS]
         abi = f"{'ilp32' if bits == '32' else 'lp64'}{passed}"
         machine = Machine(f"riscv{bits}-unknown-linux-gnu", f"generic-rv{bits}", ",".join(features), abi)
         word, has_fpu = I32 if bits == "32" else I64, "f" in extensions
@@ -101,6 +103,7 @@ class RiscVFamily(Family):
             lanes=lanes,
             segment=lanes,
             dots=(Dot(I8, I16, 1, lanes), Dot(I16, I16, 1, lanes)),
+            depthwise_dots=(Dot(I8, I16, 1, 2 * lanes), Dot(I16, I16, 1, 2 * lanes)),
         )
         return Cpu(isa, float_abi)
 
@@ -108,7 +111,7 @@ class RiscVFamily(Family):
         """Linux turns on whatever the core has, and its compilers assume no more than rv64gc by default."""
         machine, bits = cpu.isa.machine, cpu.isa.word.bits
         needs = [Need(f"defined(__riscv) && __riscv_xlen == {bits}", f"a {bits}-bit RISC-V core")]
-        for extension in filter(None, machine.features.replace("+", "").split(",")):
+        for extension in machine.features.replace("+", "").split(",")[:-1]:
             if extension in _MACROS:
                 needs.append(Need(*_MACROS[extension]))
             elif extension.startswith("zvl"):
