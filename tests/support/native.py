@@ -62,13 +62,29 @@ def assert_same(actual, expected):
         np.testing.assert_array_equal(got, wanted, strict=True)
 
 
+def assert_close(actual, expected, tolerance=2e-5):
+    """Floats within a share of their tensor's largest finite value, and all else equal."""
+    for got, wanted in zip(actual, expected, strict=True):
+        if wanted.dtype.kind == "f":
+            largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * largest, strict=True)
+        else:
+            np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+def rounds_freely(op):
+    """Whether its floats are sums in any order, or come from an approximation."""
+    is_exact = op.picks_cells or op.kind in ("add", "sub", "mul", "div", "sqrt", "dequantize", "cast")
+    return not is_exact and all(value.dtype == np.float32 for value in (*op.inputs[:1], *op.outputs))
+
+
 def checked_session(graph, inputs=None, isa=None, threads=1):
-    """A session that has given the reference's bits twice: the second run finds the first one's leavings."""
+    """A session that has given the reference's values twice: the second run finds the first one's leavings."""
     graph = model_of(graph).graph
     inputs = random_inputs(graph, np.random.default_rng(0)) if inputs is None else inputs
     session, expected = open_session(graph, isa, threads), reference.evaluate(graph, inputs)
     originals = [array.copy() for array in inputs]
     for _ in range(2):
-        assert_same(session.run(inputs), expected)
+        (assert_close if any(map(rounds_freely, graph)) else assert_same)(session.run(inputs), expected)
     assert_same(inputs, originals)
     return session

@@ -15,6 +15,7 @@ from snugnet.passes.pads import PAD_RULES
 from snugnet.passes.pipeline import Pipeline, edits, rules
 from snugnet.passes.pipelines import COLLAPSE_QDQ
 from snugnet.passes.spelling.axes import reduce_adjacent_axes, work_on_last_axis
+from snugnet.plan.float_form import FLOAT_RULES
 from snugnet.plan.tables import tabulate
 from snugnet.reference import refusal
 
@@ -102,4 +103,4 @@ _TO_KERNELS = Pipeline(
         rules("fold pads", [*CONSTANT_RULES, *PAD_RULES, _suit_axes_to_kernels]),
     ),
 )
-_TABULATED = Pipeline("tabulated", (edits(tabulate),))
+_TABULATED = Pipeline("tabulated", (edits(tabulate), rules("fuse floats", [*CONSTANT_RULES, *FLOAT_RULES])))

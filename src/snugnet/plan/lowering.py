@@ -13,10 +13,10 @@ from snugnet.plan.fusion import Chain
 from snugnet.plan.steps import Layer, Sizer
 
 Lowered = Sizer | Declined
-Lowering = TypeVar("Lowering", bound=Callable[[Any, Context], Lowered])
+Lowering = TypeVar("Lowering", bound=Callable[[Any, Context], Lowered | None])
 Fusion = Callable[[Sequence[Chain], Context], tuple[int, Sizer] | None]
 
-_LOWERINGS: dict[type[Op], list[Callable[[Any, Context], Lowered]]] = {}
+_LOWERINGS: dict[type[Op], list[Callable[[Any, Context], Lowered | None]]] = {}
 _FUSIONS: list[Fusion] = []
 _LONGEST_FUSION = 8
 
@@ -24,7 +24,8 @@ _LONGEST_FUSION = 8
 def lowers(*kinds: type[Op]) -> Callable[[Lowering], Lowering]:
     """Register a function for operators of these classes. One that declines has made no constant.
 
-    Those for an operator's own class are tried before those for its bases.
+    One that gives None leaves the operator, and the reason for declining it, to the others. Those for an operator's
+    own class are tried before those for its bases.
     """
 
     def register(function: Lowering) -> Lowering:
@@ -41,7 +42,7 @@ def fuses(function: Fusion) -> Fusion:
     return function
 
 
-def lowerings_of(kind: type[Op]) -> list[Callable[[Any, Context], Lowered]]:
+def lowerings_of(kind: type[Op]) -> list[Callable[[Any, Context], Lowered | None]]:
     import_all("snugnet.plan.layers")
     return [function for base in kind.__mro__ for function in _LOWERINGS.get(base, ())]
 
@@ -63,7 +64,7 @@ def _lower_one(op: Op, context: Context) -> Lowered:
     refusal = None
     for function in lowerings_of(type(op)):
         lowered = function(op, context)
-        if not isinstance(lowered, Declined):
+        if lowered is not None and not isinstance(lowered, Declined):
             return lowered
         refusal = refusal or lowered
     return refusal or Declined("it has no kernel")

@@ -14,7 +14,7 @@ from snugnet.codegen.language import Type
 from snugnet.ir import Graph, Op, Shape, Value, ops
 from snugnet.ir.types import element_count
 from snugnet.plan.fusion import Chain
-from snugnet.plan.kinds import has_kernel, is_depthwise
+from snugnet.plan.kinds import has_float_kernel, has_kernel, is_depthwise
 
 
 class Home(NamedTuple):
@@ -128,8 +128,13 @@ def _starts(op: ops.Split | ops.Slice) -> list[tuple[int, int]]:
 
 def _writes_with_pitch(chain: Chain) -> bool:
     op = chain.head
+    if isinstance(op, ops.Convolution) and has_float_kernel(op):
+        return True
     return isinstance(op, ops.Convolution) and has_kernel(op) and not is_depthwise(op) and chain.residual is None
 
 
 def _read_with_pitch(value: Value, readers: Sequence[Op]) -> bool:
-    return all(isinstance(op, ops.Convolution) and has_kernel(op) and op.input is value for op in readers)
+    return all(
+        isinstance(op, ops.Convolution) and (has_kernel(op) or has_float_kernel(op)) and op.input is value
+        for op in readers
+    )

@@ -11,7 +11,7 @@ from snugnet.codegen.kernel import Frame, Kernel, Launch, Numbers, ceil_div
 from snugnet.codegen.kernels.formulas import Copy, Formula
 from snugnet.codegen.language import Expr, Index, Type
 
-OPERANDS = ("first", "second")
+OPERANDS = ("first", "second", "third", "fourth", "fifth", "sixth")
 _FEWEST_AXES = 3
 _CHUNK = 256
 

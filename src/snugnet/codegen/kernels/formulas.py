@@ -24,6 +24,11 @@ class Formula:
     def result(self) -> Type:
         raise NotImplementedError
 
+    @property
+    def effort(self) -> int:
+        """Roughly, the quarters of a cycle that one vector of 32-bit lanes takes."""
+        return self.parts
+
     def lanes(self, k: Frame, operands: Sequence[Type]) -> int:
         """Of one part."""
         return min(map(k.vector_lanes, (self.result, *operands)))
@@ -88,12 +93,11 @@ class Cast(Plain):
 
 @dataclass(frozen=True)
 class Arithmetic(Plain):
-    """Functions whose result is the same on every machine. With `clamp`, numbers `low` and `high` bound it."""
+    """Functions of plain integers. With `clamp`, numbers `low` and `high` bound it."""
 
     function: str
     clamp: bool = False
 
-    FLOATS: ClassVar[frozenset[str]] = frozenset({"add", "sub", "mul", "div", "sqrt"})
     INTEGERS: ClassVar[frozenset[str]] = frozenset({"add", "sub", "mul", "floor_div", "minimum", "maximum"})
 
     def compute(self, k: Frame, *operands: Expr) -> Expr:
@@ -102,11 +106,9 @@ class Arithmetic(Plain):
             "add": lambda: first + second,
             "sub": lambda: first - second,
             "mul": lambda: first * second,
-            "div": lambda: first / second,
             "floor_div": lambda: _floor_divide(first, second),
             "minimum": lambda: first.min(second),
             "maximum": lambda: first.max(second),
-            "sqrt": lambda: k.isa.sqrt(first),
         }[self.function]()
         return value.clamp(k.integer("low").to(self.type), k.integer("high").to(self.type)) if self.clamp else value
 

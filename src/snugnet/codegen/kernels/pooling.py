@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -16,6 +16,8 @@ from snugnet.codegen.kernels.staging import AXES, Extent, RowSweep, Window, is_p
 from snugnet.codegen.language import F32, I32, I64, Expr, Type
 
 _UNROLLED_CELLS = 25
+Visit = Callable[[Expr], Iterator[Expr]]
+"""Gives the address of one channel in each cell of a window."""
 
 
 class Average(NamedTuple):
@@ -119,6 +121,13 @@ class Pool(Kernel):
             k.index(pixel_bytes),
         ]
 
+        def cells(first: Expr) -> Iterator[Expr]:
+            address = k.pointer("input") + corner * pixel_bytes + first * self.source.size
+            return self._cells(k, address, None if whole else reaches, pitches)
+
+        self._combine(k, cells, target, inside, counted)
+
+    def _combine(self, k: Frame, cells: Visit, target: Expr, inside: Expr, counted: Expr) -> None:
         def channels(first: Expr, count: int) -> None:
             lanes = k.isa.lanes if self.average else count
             widths = [min(lanes, count - offset) for offset in range(0, count, lanes)]
@@ -128,8 +137,7 @@ class Pool(Kernel):
             totals = [
                 k.variable(k.constant(self.total.times(n), 0) if self.average else least.splat(n)) for n in widths
             ]
-            address = k.pointer("input") + corner * pixel_bytes + first * self.source.size
-            for cell in self._cells(k, address, None if whole else reaches, pitches):
+            for cell in cells(first):
                 for number, (total, width) in enumerate(zip(totals, widths, strict=True)):
                     value = (cell + number * lanes * self.source.size).load(self.source.times(width))
                     total.set(total.get() + value.to(self.total) if self.average else total.get().max(value))

@@ -10,7 +10,7 @@ from snugnet.codegen.kernels.epilogue import Output
 from snugnet.codegen.kernels.pooling import Average
 from snugnet.codegen.kernels.scaling import Scaling
 from snugnet.codegen.kernels.staging import restored
-from snugnet.codegen.language import F32, I32, Expr, Index, Type
+from snugnet.codegen.language import I32, Expr, Index, Type
 
 
 @dataclass(frozen=True)
@@ -18,14 +18,13 @@ class Reduce(Kernel):
     """Pointers: `input`, `output`. Numbers: `count`, and `inner` unless it is fixed. A work item is an outer index.
 
     A quantised sum is centred by `input_zero_point` and scaled by the numbers under `sum`, or is an `Average`.
-    A float sum is divided by the number `divisor`.
     """
 
     source: Type
     output: Output
     total: Type
     inner: int | None
-    finish: Scaling | Average | Literal["max", "min", "divide"]
+    finish: Scaling | Average | Literal["max", "min"]
 
     @property
     def _picks(self) -> bool:
@@ -45,16 +44,14 @@ class Reduce(Kernel):
         if isinstance(self.finish, Scaling):
             centre = count.to(self.total) * k.integer("input_zero_point").to(self.total)
             return self.output.narrow(k, [self.finish.apply_numbers(k, total - centre, "sum") for total in totals])
-        if self._picks:
-            return restored(totals[0], self.output.type)
-        return (totals[0] / k.size("divisor").to(self.total)).to(F32)
+        return restored(totals[0], self.output.type)
 
     def emit(self, k: Frame) -> None:
         inner: Index = k.size("inner") if self.inner is None else self.inner
         with k.loop(k.first, k.last) as outer:
             source = k.pointer("input") + outer * k.size("count") * inner * self.source.size
             target = k.pointer("output") + outer * inner * self.output.type.size
-            if self.inner == 1 and self.source.kind != "f":
+            if self.inner == 1:
                 target.store(self._stored(k, [self._along_row(k, source)]))
             else:
                 self._across_rows(k, source, target, inner)

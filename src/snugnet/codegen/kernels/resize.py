@@ -21,6 +21,7 @@ class Bilinear(Kernel):
     A table has three 32-bit words for each output cell: two byte offsets into the input, and the second's weight.
     The methods are TFLite's for signed values (`fixed`) and for uint8 (`corners`), and `float`, which takes the
     numbers `input_zero_point` and `factor`. All work on the values as the model has them, of type `original`.
+    Floats take neither number.
     """
 
     source: Type
@@ -100,12 +101,15 @@ class Bilinear(Kernel):
                         self.source.times(min(k.isa.lanes, count - offset)),
                         (first + offset) * self.source.size,
                     )
-                    cells.append(
-                        [restored((at + start).load(kind), self.original).to(I32).to(self._number) for at in corners]
-                    )
+                    cells.append([self._read(at + start, kind) for at in corners])
                 visit(x * self.channels + first, cells, right)
 
             k.cover(self.channels, 4 * k.isa.lanes, channels)
+
+    def _read(self, address: Expr, kind: Type) -> Expr:
+        if self.source == F32:
+            return address.load(kind, aligned=True)
+        return restored(address.load(kind), self.original).to(I32).to(self._number)
 
     def _ends(self, corners: Sequence[Expr], right: Expr) -> list[Expr]:
         """The upper and the lower row's value at this column."""
@@ -117,6 +121,8 @@ class Bilinear(Kernel):
             wide = I32 if self.source.bits == 8 else I64
             total = top.to(wide) * (1 << WEIGHT_BITS) + rise.to(wide) * down.to(wide)
             return (total + (1 << 2 * WEIGHT_BITS - 1) + (total >> wide.bits - 1) >> 2 * WEIGHT_BITS).to(I32)
+        if self.source == F32:
+            return top + rise * down
         steps = top + rise * down - k.integer("input_zero_point").to(F32)
         return nearest(k, steps * k.real("factor") if self.rescales else steps, careful=self.rescales)
 

@@ -49,7 +49,7 @@ class Transpose(Kernel):
 
             def square(row: Expr, column: Expr, side: int) -> None:
                 vectors = [load((row + n) * columns + column, side) for n in range(side)]
-                for n, vector in enumerate(_transposed(vectors)):
+                for n, vector in enumerate(transposed(vectors)):
                     (target + ((column + n) * rows + row) * size).store(vector)
 
             if self.few_rows:
@@ -64,7 +64,7 @@ class Transpose(Kernel):
                             square(row.min(rows - step), start + column.min(length - step), step)
 
 
-def _transposed(vectors: list[Expr]) -> list[Expr]:
+def transposed(vectors: list[Expr]) -> list[Expr]:
     """Zipping the two halves of the list, once for each bit of its length, transposes it."""
     side, half = len(vectors), len(vectors) // 2
     for _ in range(side.bit_length() - 1):

@@ -22,7 +22,7 @@ from snugnet.plan.fusion import Chain
 from snugnet.plan.image import Sizes
 from snugnet.plan.kinds import refusal
 from snugnet.plan.layers.weighted import Factors, Finish, choose_factors, lower_epilogue
-from snugnet.plan.layers.windows import extent_of, in_3d, window_of
+from snugnet.plan.layers.windows import Phase, extent_of, in_3d, phases_of, window_of
 from snugnet.plan.lowering import Lowered, lowers
 from snugnet.plan.steps import NeedsFixedShapes, Sizing, Step
 
@@ -165,24 +165,6 @@ class _Dense:
         return [Step.of(self.kernel, finish.pointers, finish.numbers, launch, threads)]
 
 
-class _Phase(NamedTuple):
-    """Along one axis, the outputs at `offset` plus multiples of the stride are a plain convolution with these taps."""
-
-    offset: int
-    taps: list[int]
-    gap: int
-    before: int
-
-
-def _phases(taps: int, stride: int, gap: int, crop: int) -> list[_Phase]:
-    phases = []
-    for offset in range(stride):
-        own = [tap for tap in reversed(range(taps)) if (offset + crop - tap * gap) % stride == 0]
-        spacing = gap // math.gcd(stride, gap) if len(own) > 1 else 1
-        phases.append(_Phase(offset, own, spacing, (own[0] * gap - offset - crop) // stride if own else 0))
-    return phases
-
-
 @lowers(ops.ConvTranspose)
 def lower_transposed(op: ops.ConvTranspose, context: Context) -> Lowered:
     """One small convolution for each phase of the output."""
@@ -193,7 +175,7 @@ def lower_transposed(op: ops.ConvTranspose, context: Context) -> Lowered:
     crops = in_3d([before for before, _ in op.pads_for(None) or ()], 0)
     pixel_bytes = context.pitch(chain.output, len(filters)) * op.output.dtype.itemsize
     parts = []
-    for phases in itertools.product(*map(_phases, *whole, crops)):
+    for phases in itertools.product(*map(phases_of, *whole, crops)):
         own = filters[np.ix_(range(len(filters)), *(phase.taps or [0] for phase in phases))]
         if not all(phase.taps for phase in phases):
             own = np.full_like(own, -factors.sum_factor)
@@ -208,7 +190,7 @@ def lower_transposed(op: ops.ConvTranspose, context: Context) -> Lowered:
 @dataclass(frozen=True)
 class _Transposed:
     op: ops.ConvTranspose
-    parts: list[tuple[tuple[_Phase, ...], Product, Convolution]]
+    parts: list[tuple[tuple[Phase, ...], Product, Convolution]]
     pixel_bytes: int
 
     def steps(self, sizing: Sizing) -> list[Step]:

@@ -117,8 +117,6 @@ def _unary(op: Op, context: Context) -> Choice:
         return formulas.Cast(stored, Type.of(source.dtype)), {}
     if isinstance(op, ops.Cast) and source.dtype == np.float32 and stored.kind == "i" and stored.bits >= 32:
         return formulas.Cast(stored, F32), {}
-    if isinstance(op, ops.Unary) and op.function == "sqrt" and source.dtype == op.output.dtype == np.float32:
-        return Arithmetic(F32, "sqrt"), {}
     return None
 
 
@@ -131,11 +129,11 @@ def _binary(op: ops.Binary, chain: Chain, context: Context) -> Choice:
     if op.function in ("add", "sub"):
         total, extra = lower_sum(op, context)
         return formulas.Add(output, lookup, total), numbers | extra
-    numbers |= {f"{name}_zero_point": context.zero_point(v) for name, v in zip(OPERANDS, op.inputs, strict=True)}
+    numbers |= {f"{name}_zero_point": context.zero_point(v) for name, v in zip(OPERANDS, op.inputs, strict=False)}
     if op.function == "mul" or (op.function == "prelu" and fixed):
         return _product(op, output, lookup, numbers)
     if op.function == "squared_difference" and fixed:
-        scalings, extra = aligned_scalings(op, OPERANDS)
+        scalings, extra = aligned_scalings(op, OPERANDS[:2])
         return formulas.SquaredDifference(output, lookup, scalings), numbers | extra
     if op.function in ("minimum", "maximum") and not any(rescales(op, value) for value in op.inputs):
         same = {value.dtype for value in ends} == {op.output.dtype}
@@ -169,5 +167,4 @@ def _plain_binary(op: ops.Binary) -> Choice:
         return None
     if op.function == "floor_div" and (divisor is None or not np.all(divisor > 0)):
         return None
-    functions = Arithmetic.FLOATS if kind == F32 else Arithmetic.INTEGERS if kind.kind == "i" else frozenset()
-    return (Arithmetic(kind, op.function), {}) if op.function in functions else None
+    return (Arithmetic(kind, op.function), {}) if kind.kind == "i" and op.function in Arithmetic.INTEGERS else None

@@ -13,7 +13,7 @@ from snugnet.codegen.kernels.pooling import Average, Pool, sum_type
 from snugnet.codegen.kernels.reduction import ArgReduce, Reduce
 from snugnet.codegen.kernels.scaling import Scaling, as_numbers, fixed_scaling
 from snugnet.codegen.kernels.softmax import Softmax
-from snugnet.codegen.language import F32, F64, Type
+from snugnet.codegen.language import F32, Type
 from snugnet.ir import Array, Op, is_quantized, ops
 from snugnet.passes.engine import Declined
 from snugnet.plan.context import Context
@@ -46,11 +46,11 @@ def lower_pool(op: ops.Pool, context: Context) -> Lowered:
     if in_float:
         numbers |= {"input_scale": float_bits(op.input.q.scale), "output_scale": float_bits(op.output.q.scale)}
     kernel = Pool(source, output, channels, window_of(op), op.count_pads, average, sum_type(source, cells))
-    return _Pooled(op, kernel, context.ends(op), numbers)
+    return Pooled(op, kernel, context.ends(op), numbers)
 
 
 @dataclass(frozen=True)
-class _Pooled:
+class Pooled:
     op: ops.Pool
     kernel: Pool
     pointers: dict[str, Place]
@@ -73,10 +73,7 @@ def lower_reduce(op: ops.Reduce, context: Context) -> Lowered:
     source, known = context.stored(op.input), context.known(op.input)
     inner = None if None in known[stop:] else math.prod(size or 0 for size in known[stop:])
     picks = op.function in ("max", "min")
-    if source == F32 and not picks:
-        output: Output = Output(F32, False, False)
-        numbers: Numbers = {}
-    elif _is_narrow(op) and (
+    if _is_narrow(op) and (
         op.input.dtype == op.output.dtype if picks else is_quantized(op.input) and is_quantized(op.output)
     ):
         output, numbers = context.output(op)
@@ -105,11 +102,9 @@ class _Reduced:
         if not count:
             op.fail("it reduces an empty axis")
         divisor = count if op.function == "mean" else 1
-        sizes = {"count": count, "inner": math.prod(shape[stop:]), "divisor": divisor}
+        sizes = {"count": count, "inner": math.prod(shape[stop:])}
         if op.function in ("max", "min"):
             kernel = Reduce(source, self.output, source, self.inner, "max" if op.function == "max" else "min")
-        elif source == F32:
-            kernel = Reduce(source, self.output, F64, self.inner, "divide")
         else:
             scaling, extra = _mean_scaling(op, divisor)
             kernel, sizes = Reduce(source, self.output, sum_type(source, count), self.inner, scaling), sizes | extra

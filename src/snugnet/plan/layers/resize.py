@@ -9,12 +9,14 @@ from typing import Literal
 import numpy as np
 
 from snugnet.codegen.kernel import Numbers, float_bits
+from snugnet.codegen.kernels.epilogue import Output
 from snugnet.codegen.kernels.gather import Take
 from snugnet.codegen.kernels.resize import Bilinear
-from snugnet.codegen.language import Type
+from snugnet.codegen.language import F32, Type
 from snugnet.ir import is_quantized, ops
 from snugnet.passes.engine import Declined
 from snugnet.plan.context import Context
+from snugnet.plan.kinds import is_float
 from snugnet.plan.layers.gather import offsets
 from snugnet.plan.lowering import Lowered, lowers
 from snugnet.plan.steps import Blob, Place, Sizer, Sizing, Step
@@ -30,8 +32,14 @@ def lower_resize(op: ops.Resize, context: Context) -> Lowered:
     if op.mode == "nearest":
         kernel = Take(context.stored(op.input), context.stored(op.output), context.channels(op.input))
         return _Nearest(op, kernel, context.ends(op))
-    if not is_quantized(op.input) or op.input.type.rank not in (3, 4):
-        return Declined("the kernel takes quantised tensors with one or two spatial axes")
+    if not (is_quantized(op.input) or is_float(op)) or op.input.type.rank not in (3, 4):
+        return Declined("the kernel takes quantised or float32 tensors with one or two spatial axes")
+    if is_float(op):
+        keeps_rows = op.input.type.rank == 4 and not context.isa.scarce_memory
+        bilinear = Bilinear(
+            F32, F32, Output(F32, False, False), context.channels(op.input), "float", keeps_rows=keeps_rows
+        )
+        return _Linear(op, bilinear, context.ends(op), {})
     return _linear(op, context)
 
 

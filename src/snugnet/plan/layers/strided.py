@@ -93,7 +93,7 @@ class Mapper:
         run = walk.run if walk.run <= _LONGEST_FIXED_RUN and (is_fixed or (walk.run == 1 and not is_whole)) else None
         kernel = Elementwise(formula, tuple(view.type for view in sources), walk.broadcast, len(walk.sizes), run)
         places = {name: view.place for name, view in zip(OPERANDS, sources, strict=False)}
-        threads = sizing.threads_for(cells // walk.run + cells * formula.parts // (4 * self._lanes))
+        threads = sizing.threads_for(cells // walk.run + cells * formula.effort // (4 * self._lanes))
         places |= {"output": target.place, **(pointers or {})}
         return [Step.of(kernel, places, numbers or {}, kernel.launch(walk), threads)]
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from snugnet.codegen.kernels.staging import Extent, Window
 from snugnet.ir import ops
@@ -23,3 +25,21 @@ def extent_of(op: ops.Windowed, sizing: Sizing) -> Extent:
     source, target = sizing.shapes[op.input], sizing.shapes[op.output]
     before = [pad for pad, _ in op.pads_for(source) or ()]
     return Extent(source[0], in_3d(source[1:-1]), in_3d(target[1:-1]), in_3d(before, 0))
+
+
+class Phase(NamedTuple):
+    """Along one axis, the outputs at `offset` plus multiples of the stride are a plain convolution with these taps."""
+
+    offset: int
+    taps: list[int]
+    gap: int
+    before: int
+
+
+def phases_of(taps: int, stride: int, gap: int, crop: int) -> list[Phase]:
+    phases = []
+    for offset in range(stride):
+        own = [tap for tap in reversed(range(taps)) if (offset + crop - tap * gap) % stride == 0]
+        spacing = gap // math.gcd(stride, gap) if len(own) > 1 else 1
+        phases.append(Phase(offset, own, spacing, (own[0] * gap - offset - crop) // stride if own else 0))
+    return phases

@@ -1,0 +1,83 @@
+"""From a tile of totals to memory, through the element-wise operators that a float layer has taken in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from snugnet.codegen.kernel import Frame
+from snugnet.codegen.kernels.floats.recipe import Recipe
+from snugnet.codegen.kernels.floats.vectors import SIZE, load, padded, store
+from snugnet.codegen.language import F32, Expr, Index
+
+Offset = tuple[Expr, int]
+"""A value, and a constant to add to it. Those that share the value share a register."""
+
+
+class Side(NamedTuple):
+    """A further operand, at the pointer `side0` and so on. Beyond its `channels` it reads as zero.
+
+    With a `pitch` of 0 it is the same for every pixel.
+    """
+
+    pitch: int
+    channels: int
+
+
+class Columns(NamedTuple):
+    """The channels of a tile: each vector starts so many after `first`. `example` is one value that `first` takes."""
+
+    first: Expr
+    starts: Sequence[int]
+    example: int = 0
+
+
+class Epilogue(NamedTuple):
+    """The recipe takes the total and then the sides. Pixels of the output lie `pitch` elements apart."""
+
+    pitch: int
+    recipe: Recipe = Recipe()
+    sides: tuple[Side, ...] = ()
+
+    def coverage(self, first: int, lanes: int) -> tuple[int, ...]:
+        """For a vector from channel `first`, the lanes that each side has."""
+        return tuple(min(max(side.channels - first, 0), lanes) for side in self.sides)
+
+    def write(
+        self, k: Frame, totals: Sequence[Sequence[Expr]], pixel: Callable[[Index], Offset], columns: Columns
+    ) -> None:
+        """`totals` are by row and vector, and `pixel` gives a row's index in the output."""
+        if not self.recipe.is_heavy or len(totals) == 1:
+            bases: dict[tuple[str, str], Expr] = {}
+            for number, row in enumerate(totals):
+                self._write_row(k, row, pixel(number), columns, bases)
+            return
+        # A loop keeps the code short, and leaves the registers to the function's constants.
+        step = 1 << (totals[0][0].type.size - 1).bit_length()
+        pitch = step * len(totals[0])
+        kept = k.stack(F32.times(len(totals) * pitch // SIZE), alignment=step)
+        for number, row in enumerate(totals):
+            for vector, total in enumerate(row):
+                store(kept + (number * pitch + vector * step), total)
+        with k.loop(0, len(totals)) as index:
+            row = [load(kept + index * pitch + vector * step, total.lanes) for vector, total in enumerate(totals[0])]
+            self._write_row(k, row, pixel(index), columns, {})
+
+    def _write_row(
+        self, k: Frame, totals: Sequence[Expr], pixel: Offset, columns: Columns, bases: dict[tuple[str, str], Expr]
+    ) -> None:
+        def address(name: str, pitch: int, start: int) -> Expr:
+            key = name, pixel[0].ref if pitch else ""
+            if key not in bases:
+                bases[key] = k.pointer(name) + (pixel[0] * pitch + columns.first if pitch else columns.first) * SIZE
+            return bases[key] + (pixel[1] * pitch + start) * SIZE
+
+        for total, start in zip(totals, columns.starts, strict=True):
+            counts = self.coverage(columns.example + start, total.lanes)
+            sides = [
+                padded(load(address(f"side{number}", side.pitch, start), count), total.lanes)
+                if count
+                else total.like(0)
+                for number, (side, count) in enumerate(zip(self.sides, counts, strict=True))
+            ]
+            store(address("output", self.pitch, start), self.recipe.apply(k, total, *sides))

@@ -1,0 +1,200 @@
+"""The float kernels against the reference, on every back end, in a session and between guard pages."""
+
+import itertools
+import zlib
+
+import numpy as np
+import pytest
+from support import variants
+from support.guard_pages import run_guarded
+from support.native import ARM_TILES, BACK_ENDS, assert_close, checked_session, name_of, noise, open_session, seeds
+from support.single_ops import Draw, make
+
+from snugnet import reference
+from snugnet.ir import ops, validate
+from snugnet.ir.text import parse
+
+SHAPES = list({(isa.lanes, isa.registers, isa.vector_floats): isa for isa in [*ARM_TILES, *BACK_ENDS[::-1]]}.values())
+"""One back end for each kind of float tile."""
+KERNELS = {
+    "conv": "conv any_conv",
+    "first conv": "first_conv any_first_conv",
+    "grouped conv": "grouped_conv any_grouped_conv",
+    "pointwise": "pointwise any_pointwise",
+    "depthwise": "depthwise any_depthwise",
+    "transposed conv": "conv_transpose any_conv_transpose",
+    "fully connected": "fully_connected any_fully_connected",
+    "matmul": "matmul",
+    "pool": "max_pool any_max_pool average_pool any_average_pool",
+    "resize": "resize_linear",
+    "softmax": "softmax any_softmax log_softmax",
+    "reduce": "reduce_mean reduce_sum reduce_max reduce_min reduce_prod",
+    "binary": "sub minimum maximum squared_difference floor_div prelu compare select batch_norm",
+}
+WEIGHTED = [kernel for kernel in KERNELS if kernel.endswith(("conv", "wise", "connected"))]
+
+
+def pairs(kernels, every):
+    """Kernels with back ends: every so many, in turn, unless more seeds were asked for."""
+    return [
+        pytest.param(kernel, isa, id=f"{kernel}-{name_of(isa)}")
+        for (row, kernel), (column, isa) in itertools.product(enumerate(kernels), enumerate(SHAPES))
+        if (row + column) % every == 0 or seeds(0)
+    ]
+
+
+def cases(kernel, isa, salt=""):
+    for seed in seeds(1):
+        seed += zlib.crc32(f"{kernel} {name_of(isa)} {salt}".encode())
+        rng = np.random.default_rng(seed)
+        name = f"{rng.choice(KERNELS[kernel].split())}_float32"
+        print(f"make({name!r}, {seed})")
+        yield *make(name, seed), rng
+
+
+def check(graph, isa, threads=1, inputs=None):
+    inputs = inputs or noise(open_session(graph, isa))
+    with checked_session(graph, inputs, isa, threads) as session:
+        assert not session.fallbacks
+        for outputs in run_guarded(graph, inputs, isa, threads):
+            assert_close(outputs, session.run(inputs))
+        return [layer.kernel for layer in session.profile(inputs, 0)]
+
+
+@pytest.mark.parametrize(("kernel", "isa"), pairs(KERNELS, every=2))
+def test_small_sizes(kernel, isa):
+    for graph, inputs, _ in cases(kernel, isa):
+        check(graph, isa, inputs=inputs)
+
+
+@pytest.mark.parametrize(("kernel", "isa"), pairs([*WEIGHTED, "pool", "resize", "softmax", "reduce"], every=3))
+def test_sizes_for_several_strips_and_threads(kernel, isa):
+    for graph, small, rng in cases(kernel, isa, "large"):
+        shapes, is_open = variants.grown_shapes(graph, rng, 60_000), rng.random() < 0.5
+        (variants.open_sizes if is_open else variants.set_shapes)(graph, shapes)
+        if graph.ops[0].kind != "reduce_prod":
+            check(graph, isa, rng.integers(1, 6).item(), noise(open_session(graph, isa), *shapes))
+        if is_open:
+            assert_close(open_session(graph, isa).run(small), reference.evaluate(graph, small))
+
+
+def add_tail(draw, value, residuals=True):
+    """Some of what an epilogue may take in."""
+    *pixels, channels = value.shape
+
+    def binary(function, *operands, **attributes):
+        return draw.emit(ops.Binary(list(operands), function=function, **attributes))
+
+    for _ in range(draw.between(1, 3)):
+        kind = draw.pick("unary", "gate", "channels", "scalar", *["residual", "padded"] * residuals)
+        if kind == "unary":
+            value = draw.emit(ops.Unary([value], function=draw.pick("relu", "hard_swish", "tanh", "gelu")))
+        elif kind == "gate":
+            value = binary("mul", draw.emit(ops.Unary([value], function="tanh")), value)
+        elif kind in ("channels", "scalar"):
+            value = binary(draw.pick("prelu", "sub"), value, draw.constant((channels,) * (kind == "channels")))
+        else:
+            short = draw.between(0, channels - 1) * (kind == "padded")
+            other = draw.input((*pixels, channels - short))
+            other = draw.emit(ops.Pad([other], widths=(*[(0, 0)] * len(pixels), (0, short)))) if short else other
+            value = binary("add", *[value, other][:: draw.pick(1, -1)], activation=draw.activation())
+    return value
+
+
+@pytest.mark.parametrize(("kernel", "isa"), pairs(WEIGHTED, every=3))
+def test_fused_tails_and_spaced_pixels(kernel, isa):
+    for graph, _, rng in cases(kernel, isa, "tail"):
+        draw = Draw(rng, np.dtype("f4"))
+        draw.graph = graph
+        if is_spaced := draw.chance(0.3):
+            variants.space_out(graph, rng)
+        if not is_spaced or draw.chance():
+            graph.outputs = [add_tail(draw, graph.outputs[0])]
+        check(graph, isa, draw.between(1, 3))
+
+
+def block(rng):
+    """A depthwise layer, with or without the layers on either side."""
+    draw = Draw(rng, np.dtype("f4"))
+
+    def conv(x, filters, taps=1, **attributes):
+        shape = (filters, taps, taps, x.shape[-1] // attributes.get("groups", 1))
+        weights = draw.graph.constant("w", rng.normal(0, np.prod(shape[1:]) ** -0.5, shape).astype("f4"))
+        return draw.emit(ops.Conv([x, weights, draw.constant((filters,))], activation=draw.activation(), **attributes))
+
+    value = draw.input((draw.batch(), draw.between(2, 30), draw.between(24, 40), draw.between(2, 40)))
+    first = draw.pick("pointwise", "pointwise", "map", None)
+    if first == "pointwise":
+        value = conv(value, draw.channels() + 1)
+    elif first == "map":
+        value = draw.emit(ops.Unary([value], function=draw.pick("relu", "silu")))
+    window = {
+        "strides": (draw.pick(1, 1, 2),) * 2,
+        "dilations": (draw.pick(1, 1, 2, 3),) * 2,
+        "padding": ops.Same.UPPER,
+    }
+    filters = value.shape[-1] * (1 if first == "pointwise" else draw.pick(1, 1, 2))
+    value = conv(value, filters, draw.pick(3, 3, 5, 2), groups=value.shape[-1], **window)
+    value = add_tail(draw, value, residuals=False) if draw.chance(0.3) else value
+    has_last = first is None or draw.chance(0.7)
+    draw.graph.outputs = [add_tail(draw, conv(value, draw.channels() + 4)) if has_last else value]
+    validate(draw.graph)
+    return draw.graph
+
+
+@pytest.mark.parametrize("isa", SHAPES, ids=name_of)
+def test_blocks_run_as_one_kernel(isa):
+    for seed in seeds(2):
+        rng = np.random.default_rng([seed, *name_of(isa).encode()])
+        graph, threads = block(rng), rng.integers(1, 4).item()
+        inputs = noise(open_session(graph, isa))
+        if seed % 2:
+            variants.set_shapes(graph, [(None, None, None, value.shape[-1]) for value in graph.inputs])
+        kernels = check(graph, isa, threads, inputs)
+        assert "depthwise" in kernels[0] or graph.ops[0].output.shape[-1] < 5
+
+
+_SPECIAL = [0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 0.5, 2.5, 88.7, 88.8, -87, -103, 3e38, -3e38, 1e-40, 1e-30, 2**23]
+_FUNCTIONS = (
+    "exp log sigmoid silu tanh erf gelu gelu_tanh softplus elu sin cos floor ceil round sign rsqrt hard_swish relu6"
+)
+
+
+@pytest.mark.parametrize("function", _FUNCTIONS.split())
+@pytest.mark.parametrize("isa", [BACK_ENDS[0], ARM_TILES[-1]], ids=name_of)
+def test_functions_are_right_over_all_floats(function, isa):
+    rng = np.random.default_rng(0)
+    every = rng.integers(0, 2**32, 3000, np.uint32).view("f4")
+    x = np.concatenate([np.array(_SPECIAL, "f4"), every, rng.normal(0, 4, 3000).astype("f4")])
+    graph = parse(f"x = input : f32[{len(x)}]\ny = {function} x{' alpha=1.0' * (function == 'elu')}\nreturn y")
+    session = open_session(graph, isa)
+    assert not session.fallbacks
+    # The reference itself loses digits where these subtract.
+    slack = 3e-7 if function in ("gelu", "gelu_tanh", "elu", "hard_swish") else 2e-36 * (function != "exp") + 2e-45
+    (got,), (wanted,) = session.run([x]), reference.evaluate(graph, [x])
+    usable = ~(np.isinf(wanted) & np.isfinite(x)) if function == "hard_swish" else slice(None)
+    np.testing.assert_allclose(got[usable], wanted[usable], rtol=1e-6, atol=slack)
+
+
+def test_powers_have_the_special_cases_of_c():
+    cases = np.array([0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 7.3, np.inf, -np.inf, np.nan], "f4")
+    graph = parse("x = input : f32[14,1]\ne = input : f32[14]\ny = pow x e\nreturn y")
+    inputs = [cases[:, None].copy(), cases]
+    np.testing.assert_allclose(open_session(graph).run(inputs)[0], reference.evaluate(graph, inputs)[0], rtol=3e-6)
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "max_pool", "reduce_max", "minimum", "depthwise"])
+def test_infinities_and_nan_go_where_the_reference_puts_them(name):
+    graph, inputs = make(f"{name}_float32", 1)
+    rng = np.random.default_rng(0)
+    inputs[0].flat[rng.integers(inputs[0].size, size=6)] = [np.nan, np.inf, -np.inf, -np.inf, -np.inf, -1e30]
+    (got,), (wanted,) = open_session(graph).run(inputs), reference.evaluate(graph, inputs)
+    np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_long_sum_keeps_its_digits(axis):
+    shape = [3, 3]
+    shape[axis] = 400_000
+    graph = parse(f"x = input : f32[{shape[0]},{shape[1]}]\ny = mean x axes=({axis},)\nreturn y")
+    np.testing.assert_allclose(open_session(graph).run([np.full(shape, 0.7, "f4")])[0], 0.7, rtol=5e-5)
