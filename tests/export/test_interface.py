@@ -161,11 +161,11 @@ def test_bad_settings_are_named(settings, cause):
 
 
 def test_an_operator_without_a_kernel_is_refused_by_name(tmp_path):
-    snugnet.save(model_of("x = input : f32[1,4]\nsquashed = tanh x\nreturn squashed"), tmp_path / "float.tflite")
+    snugnet.save(model_of("x = input : f32[1,4]\nrest = floor_mod x x\nreturn rest"), tmp_path / "float.tflite")
 
     line = refusal("export", tmp_path / "float.tflite", "-o", tmp_path / "out", "--cpu", "cortex-m55")
 
-    assert "no kernel for tanh" in line and "squashed" in line
+    assert "no kernel for floor_mod" in line and "rest" in line
     assert not (tmp_path / "out").exists()
 
 

@@ -183,11 +183,11 @@ def test_fallbacks_run_between_native_steps_and_are_named():
         f = conv e p
         g = dequantize f : f32
         h = add g g
-        i = mat_mul h h
+        i = floor_mod h h
         k = add i g
         return k, b
     """)
-    assert session.fallbacks == ["softmax 'b'", "mat_mul 'e'", "mat_mul 'i'"]
+    assert session.fallbacks == ["softmax 'b'", "mat_mul 'e'", "floor_mod 'i'"]
     slow = [layer.label for layer in session.profile(noise(session), seconds=0) if not layer.native]
     assert slow == session.fallbacks
 

@@ -20,12 +20,16 @@ from snugnet.codegen.language import Expr, Index, concat
 from snugnet.ir import Array
 
 _MANY_PIXELS = 1009
+_Tile = tuple[int, Callable[[Index], Offset]]
+"""Its rows, and the function that gives each one's pixel."""
+_Block = tuple[Expr, Expr, Columns]
+"""Its weights, the offset of its inputs, and its channels."""
 
 
 class Pixels(NamedTuple):
     """`input` gives the address of a pixel's first input, and `output` its index in the output."""
 
-    count: Index
+    length: Index
     input: Callable[[Offset], Expr]
     output: Callable[[Offset], Expr]
     steps: Sequence[Index] = ()
@@ -87,7 +91,7 @@ class _Span(NamedTuple):
     """Consecutive blocks that share their code. `starts` are the channels of a block's vectors, from its first."""
 
     block: int
-    count: int
+    length: int
     vector: int
     channel: int
     starts: tuple[int, ...]
@@ -176,13 +180,13 @@ class Product:
     def sweep(self, k: Frame, pixels: Pixels, blocks: tuple[Expr, Expr] | None = None) -> None:
         """Compute the pixels' outputs: all of them, or those in a range of each group's blocks."""
         if self.is_light(k.isa):
-            for tile in self._each_tile(k, pixels.count):
+            for tile in self._each_tile(k, pixels.length):
                 for block in self._each_block(k, blocks):
-                    self._tile(k, pixels, *tile, *block)
+                    self._tile(k, pixels, tile, block)
         else:
             for block in self._each_block(k, blocks):
-                for tile in self._each_tile(k, pixels.count):
-                    self._tile(k, pixels, *tile, *block)
+                for tile in self._each_tile(k, pixels.length):
+                    self._tile(k, pixels, tile, block)
 
     def _spans(self) -> list[_Span]:
         blocks, vector = [], 0
@@ -193,15 +197,15 @@ class Product:
             blocks.append(((span.starts, coverage, vector * self.lanes - starts[0]), span))
             vector += size
         alike = (list(each) for _, each in itertools.groupby(blocks, key=lambda block: block[0]))
-        return [each[0][1]._replace(count=len(each)) for each in alike]
+        return [each[0][1]._replace(length=len(each)) for each in alike]
 
-    def _each_block(self, k: Frame, blocks: tuple[Expr, Expr] | None) -> Iterator[tuple[Expr, Expr, Columns]]:
-        """Inside the loops over them, each block's weights, the offset of its inputs and its channels."""
+    def _each_block(self, k: Frame, blocks: tuple[Expr, Expr] | None) -> Iterator[_Block]:
+        """Each is given inside the loop over it and its like."""
         with k.loop(0, self.groups) as group:
             for span in self._spans():
-                bounds: tuple[Index, Index] = 0, span.count
+                bounds: tuple[Index, Index] = 0, span.length
                 if blocks is not None and len(self._sizes) > 1:
-                    bounds = (blocks[0] - span.block).max(0), (blocks[1] - span.block).min(span.count)
+                    bounds = (blocks[0] - span.block).max(0), (blocks[1] - span.block).min(span.length)
                 with k.loop(*bounds) as index:
                     vector = index * len(span.starts)
                     weights = (group * len(self._starts) + vector + span.vector) * self._vector_bytes
@@ -209,8 +213,8 @@ class Product:
                     columns = Columns(first, span.starts, span.channel)
                     yield k.pointer("weights") + weights, group * (self.group_pitch * SIZE), columns
 
-    def _each_tile(self, k: Frame, count: Index) -> Iterator[tuple[int, Callable[[Index], Offset]]]:
-        """Inside the loops over them, each tile's rows and their pixels. Rows beyond `count` repeat the last pixel."""
+    def _each_tile(self, k: Frame, count: Index) -> Iterator[_Tile]:
+        """As `_each_block`. Rows beyond `count` repeat the last pixel."""
         rows, tail = self.tiling.rows, self.tiling.tail
         whole = count - count % rows
 
@@ -227,16 +231,8 @@ class Product:
             with k.loop(whole, count, tail) as first:
                 yield tail, lambda row: ((first + row).min(count - 1), 0)
 
-    def _tile(
-        self,
-        k: Frame,
-        pixels: Pixels,
-        rows: int,
-        pixel: Callable[[Index], Offset],
-        weights: Expr,
-        offset: Expr,
-        columns: Columns,
-    ) -> None:
+    def _tile(self, k: Frame, pixels: Pixels, tile: _Tile, block: _Block) -> None:
+        (rows, pixel), (weights, offset, columns) = tile, block
         lanes, vectors, split = self.lanes, len(columns.starts), self.tiling.split
         source = cache(lambda at: pixels.input(at) + offset if self.groups > 1 else pixels.input(at))
         target = cache(pixels.output)
