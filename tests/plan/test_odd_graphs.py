@@ -183,7 +183,8 @@ def test_fallbacks_run_between_native_steps_and_are_named():
         f = conv e p
         g = dequantize f : f32
         h = add g g
-        i = floor_mod h h
+        square = mat_mul h h
+        i = floor_mod square h
         k = add i g
         return k, b
     """)

@@ -29,7 +29,9 @@ def without_planning():
 
 def scaled(factor, rows="1"):
     """With a layer that the reference runs."""
-    body = "a = Mul(x, w)  d = Cast<to = 11>(a)  p = Pow(d, w)  b = Cast<to = 1>(p)  y = Add(a, b)"
+    body = (
+        "a = Mul(x, w)  d = Cast<to = 11>(a)  e = Cast<to = 11>(w)  p = Pow(d, e)  b = Cast<to = 1>(p)  y = Add(a, b)"
+    )
     text = f"(float[{rows},300] x) => (float[{rows},300] y) {{ {body} }}"
     model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 17]> g {text}')
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(300, factor, "f4"), "w"))
