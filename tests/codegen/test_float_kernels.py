@@ -154,6 +154,39 @@ def test_blocks_run_as_one_kernel(isa):
         assert "depthwise" in kernels[0] or graph.ops[0].output.shape[-1] < 5
 
 
+@pytest.mark.parametrize("isa", [isa for isa in SHAPES if not isa.scarce_memory], ids=name_of)
+def test_winograd_is_within_its_bound(isa):
+    for seed in seeds(2):
+        draw = Draw(np.random.default_rng([seed, *name_of(isa).encode()]), np.dtype("f4"))
+        channels, filters = draw.between(40, 70), draw.between(40, 70)
+        x, gap = draw.input((draw.batch(), *draw.sizes(2, 20, 33), channels)), draw.pick(1, 1, 2)
+        weights = draw.graph.constant("w", draw.rng.normal(0, 0.05, (filters, 3, 3, channels)).astype("f4"))
+        padding = (draw.sizes(2, 0, 2), draw.sizes(2, 0, 2))
+        conv = ops.Conv([x, weights, draw.constant((filters,))], padding=padding, dilations=(gap, gap))
+        draw.graph.outputs = [add_tail(draw, draw.emit(conv))]
+        inputs = noise(open_session(draw.graph, isa))
+        if seed % 2:
+            variants.set_shapes(draw.graph, [(None, None, None, value.shape[-1]) for value in draw.graph.inputs])
+        assert check(draw.graph, isa, draw.between(1, 3), inputs) == ["float_winograd"]
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(("side", "joined"), [(1, "b a"), (3, "a b"), (3, "b a b"), (1, "a")])
+def test_enlarged_channels_are_multiplied_while_small(mode, side, joined):
+    graph = parse(f"""
+        x = input : f32[1,{side},{side},20]
+        b = input : f32[1,7,7,5]
+        w = const random(seed=1) : f32[9,1,1,{20 + 5 * joined.count("b")}]
+        bias = const random(seed=2) : f32[9]
+        a = resize x mode={mode} sizes=(7,7)
+        j = concat {joined} axis=3
+        y = conv j w bias activation=relu
+        return y
+    """)
+    session = checked_session(graph)
+    assert sum(layer.macs for layer in session.profile(noise(session), 0)) < graph.ops[-1].macs() * 0.6
+
+
 _SPECIAL = [0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 0.5, 2.5, 88.7, 88.8, -87, -103, 3e38, -3e38, 1e-40, 1e-30, 2**23]
 _FUNCTIONS = (
     "exp log sigmoid silu tanh erf gelu gelu_tanh softplus elu sin cos floor ceil round sign rsqrt hard_swish relu6"

@@ -81,10 +81,10 @@ def bench(
         inputs = next(read_samples(input, model.graph.inputs, preprocessing, keep_batches=True)).arrays
     with Session(model, threads=threads, arithmetic=arithmetic) as session:
         session.run(inputs)
-        peers, left_out = _open_peers(model, inputs, threads) if compare else ({}, {})
+        peers, left_out = open_peers(model, inputs, threads) if compare else ({}, {})
         # Every peer is called through a wrapper, so snugnet pays for one too.
         runners = {"snugnet": lambda arrays: session.run(arrays), **peers}
-        times = _time_in_turns(runners, inputs, seconds, _SETTLING_SECONDS if peers and threads > 1 else 0)
+        times = time_in_turns(runners, inputs, seconds, threads)
         layers = session.profile(inputs, seconds) if profile else []
         return Benchmark(
             seconds=times.pop("snugnet"),
@@ -110,7 +110,7 @@ def _macs(session: Session, inputs: list[Array]) -> int:
         return 0
 
 
-def _open_peers(model: Model, inputs: Sequence[Array], threads: int) -> tuple[dict[str, Runner], dict[str, str]]:
+def open_peers(model: Model, inputs: Sequence[Array], threads: int) -> tuple[dict[str, Runner], dict[str, str]]:
     runners, left_out = {}, {}
     for name, peer in PEERS.items():
         if peer.tuned and model.format in peer.formats:
@@ -123,13 +123,13 @@ def _open_peers(model: Model, inputs: Sequence[Array], threads: int) -> tuple[di
     return runners, left_out
 
 
-def _time_in_turns(
-    runners: Mapping[str, Runner], inputs: Sequence[Array], seconds: float, pause: float
+def time_in_turns(
+    runners: Mapping[str, Runner], inputs: Sequence[Array], seconds: float, threads: int
 ) -> dict[str, float]:
     """Taking turns lets all feel the same changes in clock speed and load."""
     best = dict.fromkeys(runners, float("inf"))
     for name in track(list(runners) * _ROUNDS, "Timing"):
-        time.sleep(pause)
+        time.sleep(_SETTLING_SECONDS if threads > 1 and len(runners) > 1 else 0)
         best[name] = min(best[name], _median_seconds(runners[name], inputs, seconds / _ROUNDS))
     return best
 

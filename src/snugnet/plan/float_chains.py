@@ -33,8 +33,14 @@ def is_float_map(op: Op) -> bool:
 
 
 def is_per_channel(value: Value, result: Value) -> bool:
-    shape = value.shape or ()
-    return value.data is not None and set(shape[:-1]) <= {1} and shape[-1:] == (result.shape or ())[-1:]
+    *pixels, channels = value.shape or (None,)
+    return set(pixels) <= {1} and isinstance(channels, int) and (channels,) == (result.shape or ())[-1:]
+
+
+def _may_be_alike(first: Value, second: Value) -> bool:
+    """Whether their shapes are equal if their open sizes are. A layer checks that once it knows them."""
+    fixed = [[size if isinstance(size, int) else None for size in value.shape or ()] for value in (first, second)]
+    return fixed[0] == fixed[1]
 
 
 def tails(graph: Graph) -> dict[Op, tuple[Op, ...]]:
@@ -72,7 +78,12 @@ def _tail(head: Op, position: dict[Op, int], outputs: Set[Value], joined: Set[Op
     inner = {head.output}
     operands = {value for value in head.inputs if not is_scalar(value)} if is_float_map(head) else {head.output}
     for op in _followers(head, position):
-        if op in joined or not is_float_map(op) or op.output.shape != head.output.shape or len(members) > _LONGEST_TAIL:
+        if (
+            op in joined
+            or not is_float_map(op)
+            or not _may_be_alike(op.output, head.output)
+            or len(members) > _LONGEST_TAIL
+        ):
             break
         others = [value for value in dict.fromkeys(op.inputs) if value not in inner and not is_scalar(value)]
         if len(operands := operands | set(others)) > len(OPERANDS) or not _suits(head, op, others):
@@ -97,7 +108,7 @@ def _suits(head: Op, op: Op, others: list[Value]) -> bool:
     if op.kind in HEAVY_FUNCTIONS and isinstance(channels, int) and channels < _FEWEST_HEAVY_CHANNELS:
         return False
     return all(
-        value.dtype == np.float32 and (value.shape == head.output.shape or is_per_channel(value, head.output))
+        value.dtype == np.float32 and (_may_be_alike(value, head.output) or is_per_channel(value, head.output))
         for value in others
     )
 

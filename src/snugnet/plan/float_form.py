@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
-from snugnet.ir import ops
+import numpy as np
+
+from snugnet.ir import Array, Value, ops
+from snugnet.ir.builder import Builder
+from snugnet.ir.types import element_count
 from snugnet.passes.activations import recognise_activation
 from snugnet.passes.engine import Editor, Outcome, Rule, rule
 from snugnet.passes.fusion import fold_into_layer, leave_to_broadcasting, matmul_as_fully_connected
 from snugnet.passes.spelling.axes import reduce_adjacent_axes
-from snugnet.plan.kinds import has_float_kernel, is_float
+from snugnet.plan.kinds import has_float_kernel, is_float, is_pointwise
+
+_LEAST_GROWTH = 3
+_FEWEST_ENLARGED_CHANNELS = 16
 
 
 def _for_floats(general: Rule[Any], *kinds: type[ops.Op]) -> Rule[Any]:
@@ -53,8 +62,7 @@ def _multiply_computed_weights(op: ops.FullyConnected, edit: Editor) -> Outcome:
     result = make.emit(ops.MatMul([rows, op.weights], transpose_right=not op.transposed))
     if op.bias is not None:
         result = make.binary("add", result, make.reshape(op.bias, (-1,)))
-    is_clamped = op.activation is not ops.Activation.NONE
-    return make.finish(make.unary("clip", result, *op.activation.bounds) if is_clamped else result)
+    return make.finish(_activated(make, result, op.activation))
 
 
 @rule(ops.AveragePool)
@@ -69,7 +77,51 @@ def _pool_as_mean(op: ops.AveragePool, edit: Editor) -> Outcome:
     return make.finish(make.reduce("mean", op.input, range(1, len(shape) - 1)))
 
 
+def _enlargement(value: Value, edit: Editor) -> ops.Resize | None:
+    """The operator that makes this tensor from a much smaller one, for a single reader."""
+    op = value.producer
+    if not isinstance(op, ops.Resize) or not op.channels_last or edit.only_reader(value) is None or len(value.uses) > 1:
+        return None
+    before, after = (element_count((end.shape or (None,) * 3)[1:-1]) for end in (op.input, value))
+    growth = after / before if before and after else _LEAST_GROWTH if before == 1 else math.prod(op.scales)
+    return op if growth >= _LEAST_GROWTH else None
+
+
+@rule(ops.Conv)
+def _multiply_before_enlarging(op: ops.Conv, edit: Editor) -> Outcome:
+    """A pointwise layer commutes with a resize, so the channels that one has enlarged are multiplied while small."""
+    if not has_float_kernel(op) or op.groups > 1 or not is_pointwise(op):
+        return None
+    joint, parts = op.input.producer, [op.input]
+    if isinstance(joint, ops.Concat) and joint.axis == len(op.strides) + 1 and edit.only_reader(op.input) is op:
+        parts = parts if joint.activation is not ops.Activation.NONE else list(joint.inputs)
+    widths = [size for part in parts if isinstance(size := (part.shape or (None,))[-1], int)]
+    for position, (part, width) in enumerate(zip(parts, widths, strict=False)):
+        resize, others = _enlargement(part, edit), parts[:position] + parts[position + 1 :]
+        if resize is None or width < _FEWEST_ENLARGED_CHANNELS or len(widths) < len(parts):
+            continue
+        make, filters = edit.builder(op), op.filters()
+        own = np.arange(width) + sum(widths[:position])
+
+        def product(source: Value, weights: Array, bias: Sequence[Value], make: Builder = make) -> Value:
+            return make.emit(ops.Conv([source, make.constant(weights), *bias], strides=op.strides))
+
+        result = product(resize.input, filters[..., own], op.inputs[2:])
+        if not others or element_count((result.shape or (None,) * 3)[1:-1]) != 1:
+            result = make.emit(resize.clone([result]))
+        if others:
+            rest = product(make.concat(others, len(op.strides) + 1), np.delete(filters, own, axis=-1), [])
+            result = make.binary("add", rest, result)
+        return make.finish(_activated(make, result, op.activation))
+    return None
+
+
+def _activated(make: Builder, value: Value, activation: ops.Activation) -> Value:
+    return value if activation is ops.Activation.NONE else make.unary("clip", value, *activation.bounds)
+
+
 FLOAT_RULES: list[Rule[Any]] = [
+    _multiply_before_enlarging,
     _fold_batch_norm,
     _turn_left_operand,
     _multiply_computed_weights,

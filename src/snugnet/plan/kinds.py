@@ -63,3 +63,10 @@ def is_float_depthwise(op: Op) -> bool:
         and op.filter_shape[-1] == 1 < op.groups
         and len(op.strides) <= 2
     )
+
+
+def is_pointwise(op: Op) -> bool:
+    """Whether each output pixel is a product of the same input pixel."""
+    if isinstance(op, ops.Conv):
+        return set(op.kernel + op.strides) == {1} and not any(map(any, op.pads_for(None) or ()))
+    return isinstance(op, ops.FullyConnected)

@@ -63,7 +63,7 @@ class _Computed:
 def _constant_gather(op: ops.Gather, cells: Array, context: Context) -> Sizer:
     source, target = context.stored(op.input), context.stored(op.output)
     known, lanes, ends = context.known(op.input), context.isa.lanes, context.ends(op)
-    most = _MOST_PICKED_VECTORS * 4 * lanes // source.size
+    most = _MOST_PICKED_VECTORS * 4 * lanes
     if op.axis == len(known) - 1 and lanes > 1 and max(context.channels(op.input), len(cells)) <= most:
         picker = PickChannels(((source, context.channels(op.input)),), target, tuple((0, n) for n in cells.tolist()))
         return _Picked(op.input, picker, {"input0": ends["input"], "output": ends["output"]})

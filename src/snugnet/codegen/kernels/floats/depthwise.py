@@ -6,7 +6,7 @@ A tile is a few adjacent pixels by one vector of channels, so each input that is
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernel import Frame, ceil_div
-from snugnet.codegen.kernels.floats.epilogue import Columns, Epilogue
+from snugnet.codegen.kernels.floats.epilogue import Epilogue
 from snugnet.codegen.kernels.floats.vectors import SIZE, fma, load, vector_starts
 from snugnet.codegen.kernels.staging import Window
 from snugnet.codegen.language import POINTER, Expr, Index, Variable
@@ -119,16 +119,6 @@ class Taps:
 
             self._tile(k, sources, left, first_pixel + x, 1, add_cut)
 
-    def _each_vector(self, k: Frame) -> Iterator[tuple[Expr, Columns]]:
-        """Inside the loops over them, each vector's number and channels."""
-        starts = vector_starts(self.channels, self.lanes)
-        for _, alike in itertools.groupby(enumerate(starts), lambda each: self.epilogue.coverage(each[1], self.lanes)):
-            (number, example), *others = alike
-            with k.loop(number, number + 1 + len(others)) as vector:
-                first = vector * self.lanes
-                first = first.min(starts[-1]) if self.channels % self.lanes else first
-                yield vector, Columns(first, [0], example)
-
     def _tile(
         self,
         k: Frame,
@@ -141,7 +131,7 @@ class Taps:
         """The first window starts at column `left`. `add` takes its address in one row, and that row's weights."""
         _, height, width = self.window.kernel
         size = self.lanes * SIZE
-        for vector, columns in self._each_vector(k):
+        for vector, columns in self.epilogue.each_vector(k, self.channels, self.lanes):
             weights = k.pointer("weights") + vector * ((1 + height * width) * size)
             bias, offset = load(weights, self.lanes), (left * self.pitch + columns.first) * SIZE
             totals = [k.variable(bias) for _ in range(count)]

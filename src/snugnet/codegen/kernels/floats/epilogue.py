@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from snugnet.codegen.kernel import Frame
 from snugnet.codegen.kernels.floats.recipe import Recipe
-from snugnet.codegen.kernels.floats.vectors import SIZE, load, padded, store
+from snugnet.codegen.kernels.floats.vectors import SIZE, load, padded, store, vector_starts
 from snugnet.codegen.language import F32, Expr, Index
 
+_LINE = 64
 Offset = tuple[Expr, int]
 """A value, and a constant to add to it. Those that share the value share a register."""
 
@@ -42,6 +44,28 @@ class Epilogue(NamedTuple):
     def coverage(self, first: int, lanes: int) -> tuple[int, ...]:
         """For a vector from channel `first`, the lanes that each side has."""
         return tuple(min(max(side.channels - first, 0), lanes) for side in self.sides)
+
+    def each_vector(self, k: Frame, channels: int, lanes: int) -> Iterator[tuple[Expr, Columns]]:
+        """Inside the loops over them, each vector's number and channels."""
+        starts = vector_starts(channels, lanes)
+        for _, alike in itertools.groupby(enumerate(starts), lambda each: self.coverage(each[1], lanes)):
+            (number, example), *others = alike
+            with k.loop(number, number + 1 + len(others)) as vector:
+                first = (vector * lanes).min(starts[-1]) if channels % lanes else vector * lanes
+                yield vector, Columns(first, [0], example)
+
+    def prefetch(self, k: Frame, pixels: Sequence[Offset], columns: Columns) -> None:
+        """Start bringing the lines that a tile's epilogue will touch."""
+        names = {f"side{number}": side.pitch for number, side in enumerate(self.sides) if side.pitch}
+        for name, pitch in {"output": self.pitch, **names}.items():
+            lines: dict[tuple[Expr, int], int] = {}
+            for (index, extra), start in itertools.product(pixels, columns.starts):
+                lines.setdefault((index, (extra * pitch + start) * SIZE // _LINE), (extra * pitch + start) * SIZE)
+            bases = {
+                n: k.pointer(name) + (n * pitch + columns.first) * SIZE for n in dict.fromkeys(n for n, _ in lines)
+            }
+            for (index, _), offset in lines.items():
+                k.isa.prefetch(bases[index] + offset)
 
     def write(
         self, k: Frame, totals: Sequence[Sequence[Expr]], pixel: Callable[[Index], Offset], columns: Columns

@@ -16,10 +16,11 @@ from snugnet.codegen.kernel import Frame, Numbers, ceil_div
 from snugnet.codegen.kernels.floats import tiles
 from snugnet.codegen.kernels.floats.epilogue import Columns, Epilogue, Offset
 from snugnet.codegen.kernels.floats.vectors import SIZE, float_lanes, load, vector_starts
-from snugnet.codegen.language import Expr, Index, concat
+from snugnet.codegen.language import Expr, Index, Variable, concat
 from snugnet.ir import Array
 
 _MANY_PIXELS = 1009
+_STEPS_TO_HIDE_A_MISS = 16
 _Tile = tuple[int, Callable[[Index], Offset]]
 """Its rows, and the function that gives each one's pixel."""
 _Block = tuple[Expr, Expr, Columns]
@@ -113,6 +114,7 @@ class Product:
     tiling: Tiling
     epilogue: Epilogue
     biased: bool = True
+    into_scratch: bool = False
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -185,8 +187,11 @@ class Product:
                     self._tile(k, pixels, tile, block)
         else:
             for block in self._each_block(k, blocks):
+                following = block[0] + len(block[2].starts) * self._vector_bytes
+                is_far = k.isa.prefetches and self.weight_bytes > 2 * k.isa.cache_bytes
+                ahead = k.variable(following) if is_far else None
                 for tile in self._each_tile(k, pixels.length):
-                    self._tile(k, pixels, tile, block)
+                    self._tile(k, pixels, tile, block, ahead)
 
     def _spans(self) -> list[_Span]:
         blocks, vector = [], 0
@@ -231,11 +236,12 @@ class Product:
             with k.loop(whole, count, tail) as first:
                 yield tail, lambda row: ((first + row).min(count - 1), 0)
 
-    def _tile(self, k: Frame, pixels: Pixels, tile: _Tile, block: _Block) -> None:
+    def _tile(self, k: Frame, pixels: Pixels, tile: _Tile, block: _Block, ahead: Variable | None = None) -> None:
         (rows, pixel), (weights, offset, columns) = tile, block
         lanes, vectors, split = self.lanes, len(columns.starts), self.tiling.split
         source = cache(lambda at: pixels.input(at) + offset if self.groups > 1 else pixels.input(at))
-        target = cache(pixels.output)
+        # An index that is found anew after the sums needs no register during them.
+        early, late = cache(pixels.output), cache(pixels.output)
 
         def find(place: Callable[[Offset], Expr], row: Index, step: int) -> Offset:
             index, extra = pixel(row)
@@ -244,12 +250,14 @@ class Product:
         inputs = [find(source, row, pixels.spacing or 0) for row in range(rows)]
         starts = [load(weights + vector * lanes * SIZE, lanes) for vector in range(vectors)]
         starts = starts if self.biased else [start.like(0) for start in starts]
+        if k.isa.prefetches and not self.into_scratch and math.prod(self.runs) * self.run >= _STEPS_TO_HIDE_A_MISS:
+            self.epilogue.prefetch(k, [find(early, row, 1) for row in range(rows)], columns)
         depth = tiles.Depth(self.run, self.runs, pixels.steps, split)
-        totals = tiles.multiply(k, weights + self.biased * vectors * lanes * SIZE, inputs, starts, depth)
+        totals = tiles.multiply(k, weights + self.biased * vectors * lanes * SIZE, inputs, starts, depth, ahead)
         if split > 1 or self.filters < lanes:
             columns = columns._replace(starts=range(0, self.filters, lanes))
             totals = [self._gathered(row) for row in totals]
-        self.epilogue.write(k, totals, lambda row: find(target, row, 1), columns)
+        self.epilogue.write(k, totals, lambda row: find(late, row, 1), columns)
 
     def _gathered(self, totals: list[Expr]) -> list[Expr]:
         """One lane for each channel, and no more."""

@@ -10,8 +10,9 @@ from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernel import Frame
 from snugnet.codegen.kernels.floats.epilogue import Offset
 from snugnet.codegen.kernels.floats.vectors import SIZE, float_lanes, fma, load
-from snugnet.codegen.language import F32, F64, Expr, Index
+from snugnet.codegen.language import F32, F64, Expr, Index, Variable
 
+_LINE = 64
 _LATENCY = 4
 _PRODUCTS_PER_TURN = 48
 _MOST_VECTORS = 8
@@ -55,9 +56,17 @@ class Depth(NamedTuple):
 
 
 def multiply(
-    k: Frame, weights: Expr, inputs: Sequence[Offset], starts: Sequence[Expr], depth: Depth
+    k: Frame,
+    weights: Expr,
+    inputs: Sequence[Offset],
+    starts: Sequence[Expr],
+    depth: Depth,
+    ahead: Variable | None = None,
 ) -> list[list[Expr]]:
-    """The totals by pixel and vector. `weights` are [step, vector, lane], and every pixel begins with `starts`."""
+    """The totals by pixel and vector. `weights` are [step, vector, lane], and every pixel begins with `starts`.
+
+    Meanwhile the lines from `ahead` on are fetched, a few steps apart.
+    """
     lanes, split = float_lanes(k.isa), depth.split
     totals = [[k.variable(start) for start in starts] for _ in inputs]
     cursor, step_bytes = k.variable(weights), len(starts) * lanes * SIZE
@@ -67,6 +76,9 @@ def multiply(
     def turn(offset: Expr, count: int) -> None:
         bases = {ref: base + offset for ref, base in {base.ref: base for base, _ in inputs}.items()}
         first = cursor.get()
+        if ahead is not None:
+            k.isa.prefetch(ahead.get())
+            ahead.set(ahead.get() + _LINE)
 
         @cache
         def several(row: int, step: int) -> Expr:

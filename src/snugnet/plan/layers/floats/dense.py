@@ -15,22 +15,15 @@ from snugnet.codegen.kernels.floats.product import Product, best_tiling
 from snugnet.codegen.kernels.floats.vectors import float_lanes
 from snugnet.codegen.kernels.staging import Extent, Stager, Window
 from snugnet.codegen.language import F32
-from snugnet.ir import Array, Op, ops
+from snugnet.ir import Array, ops
 from snugnet.passes.operands import Weighted
 from snugnet.plan.context import Context
-from snugnet.plan.kinds import has_float_kernel, is_float_depthwise
+from snugnet.plan.kinds import has_float_kernel, is_float_depthwise, is_pointwise
 from snugnet.plan.layers.floats.recipes import Finish, finish_of
+from snugnet.plan.layers.floats.winograd import lower_winograd
 from snugnet.plan.layers.windows import Phase, extent_of, in_3d, phases_of, window_of
 from snugnet.plan.lowering import Lowered, lowers
 from snugnet.plan.steps import Place, Sizing, Step
-
-_SINGLE_TAP = Window((1, 1, 1), (1, 1, 1), (1, 1, 1))
-
-
-def is_pointwise(op: Op) -> bool:
-    if isinstance(op, ops.Conv):
-        return window_of(op) == _SINGLE_TAP and not any(map(any, op.pads_for(None) or ()))
-    return isinstance(op, ops.FullyConnected)
 
 
 def filters_of(op: Weighted) -> Array:
@@ -73,6 +66,8 @@ def lower_float_dense(op: Weighted, context: Context) -> Lowered | None:
         return None
     filters = filters_of(op)
     finish, pixels = finish_of(context.chain(op), len(filters), context), pixels_of(op, context)
+    if isinstance(op, ops.Conv) and (quicker := lower_winograd(op, finish, context)):
+        return quicker
     kernel: FloatPointwise | FloatConvolution
     if isinstance(op, ops.Conv) and not is_pointwise(op):
         few = pixels if pixels and pixels <= 64 else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from snugnet.ir import ops
 from snugnet.plan.context import Context
 from snugnet.plan.float_chains import is_float_map, is_per_channel
 from snugnet.plan.fusion import Chain
-from snugnet.plan.kinds import has_float_kernel, is_float_depthwise
-from snugnet.plan.layers.floats.dense import is_pointwise, product_of
+from snugnet.plan.kinds import has_float_kernel, is_float_depthwise, is_pointwise
+from snugnet.plan.layers.floats.dense import product_of
 from snugnet.plan.layers.floats.recipes import Finish, finish_of, recipe_of
 from snugnet.plan.layers.windows import extent_of, window_of
 from snugnet.plan.lowering import Lowered, fuses, lowers
@@ -100,7 +100,7 @@ def _lower(first: Chain | None, middle: Chain, last: Chain | None, context: Cont
         finish = finish_of(chain, len(filters), context)
         result, weights = product_of(chain.head, filters, None, finish.epilogue, pixels, context)
         note(prefix, finish, weights)
-        return result, finish
+        return replace(result, into_scratch=bool(prefix)), finish
 
     before: Product | Mapping | None = Mapping(Recipe(), op.groups, channels // op.groups)
     source = op.input

@@ -33,7 +33,9 @@ def lower_float_map(op: ops.Elementwise, context: Context) -> Lowered | None:
 
 def _patterns(sources: list[Located], target: Located, context: Context) -> dict[int, View]:
     """The operands that are a constant for each of a few channels, repeated to fill whole vectors."""
-    constants = [number for number, source in enumerate(sources) if is_per_channel(source.value, target.value)]
+    constants = [
+        n for n, (value, *_) in enumerate(sources) if value.data is not None and is_per_channel(value, target.value)
+    ]
     channels, lanes = sources[constants[0]].value.array.size if constants else 0, float_lanes(context.isa)
     if channels % lanes == 0 or (length := math.lcm(channels, 2 * lanes)) > _LONGEST_PATTERN:
         return {}
