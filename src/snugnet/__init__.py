@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from snugnet.jobs.bench import bench as bench
     from snugnet.jobs.convert import convert as convert
     from snugnet.jobs.demo import demo as demo
+    from snugnet.jobs.evaluate import evaluate as evaluate
     from snugnet.jobs.export import export as export
     from snugnet.jobs.optimize import optimize as optimize
     from snugnet.jobs.quantize import quantize as quantize
@@ -40,6 +41,7 @@ _HOMES = {
     "report": "jobs.report",
     "bench": "jobs.bench",
     "demo": "jobs.demo",
+    "evaluate": "jobs.evaluate",
     "export": "jobs.export",
     "optimize": "jobs.optimize",
     "quantize": "jobs.quantize",

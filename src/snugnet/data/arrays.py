@@ -13,7 +13,7 @@ import numpy as np
 from snugnet import files
 from snugnet.errors import InputError
 from snugnet.ir import Array, Value
-from snugnet.ir.types import shape_text
+from snugnet.ir.types import Dim, Shape, shape_text
 
 _NPY, _ZIP, _EMPTY_ZIP = b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06"
 _DAMAGE = (ValueError, TypeError, EOFError, OSError, OverflowError, RuntimeError, SyntaxError, TokenError)
@@ -77,6 +77,11 @@ def fits(shape: tuple[int, ...], value: Value) -> bool:
         return True
     pairs = zip(wanted, shape, strict=True)
     return len(wanted) == len(shape) and all(size == given or not isinstance(size, int) for size, given in pairs)
+
+
+def long_sizes(shape: Shape) -> list[Dim]:
+    """The sizes other than 1, without an open batch."""
+    return [size for axis, size in enumerate(shape) if size != 1 and (axis or isinstance(size, int))]
 
 
 def as_input(array: Array, value: Value, origin: str) -> Array:

@@ -37,7 +37,7 @@ def classes_of(graph: Graph) -> Classes | None:
         scores = detector.inputs[1]
         has_spare_score = scores is not None and (scores.shape or ())[-1:] == (detector.classes + 1,)
         return Classes("detector", detector.classes, omits_background=has_spare_score)
-    if len(graph.outputs) == 1 and (choice := _choice(graph.outputs[0])) and (shape := choice.input.shape):
+    if len(graph.outputs) == 1 and (choice := choice_of(graph.outputs[0])) and (shape := choice.input.shape):
         size = shape[choice.axis]
         others = [other for other in shape[1:] if other != 1]
         return Classes("segmenter" if len(others) > 1 else "classifier", size) if isinstance(size, int) else None
@@ -70,7 +70,7 @@ def _scored_classes(graph: Graph, results: Mapping[Value, Array], labelled: int)
         return None
     if array.size == class_count(graph):
         return np.arange(array.size), real_values(value, array).reshape(-1)
-    if _choice(value) or (value.quant is None and array.dtype.kind == "i" and labelled):
+    if choice_of(value) or (value.quant is None and array.dtype.kind == "i" and labelled):
         return _shares(array)
     if array.ndim == 4 and len(array) == 1 and labelled in (array.shape[1], array.shape[3]):
         return _shares(array.argmax(3 if array.shape[3] == labelled else 1))
@@ -82,7 +82,7 @@ def _detector(graph: Graph) -> DetectionPostProcess | None:
     return next((op for op in ops if isinstance(op, DetectionPostProcess) and {*op.outputs} <= {*graph.outputs}), None)
 
 
-def _choice(value: Value) -> ArgReduce | None:
+def choice_of(value: Value) -> ArgReduce | None:
     """The operator that chose these classes, whatever has reshaped, cast or enlarged them since."""
     op = value.producer
     while isinstance(op, View | Cast | Identity | Transpose | Slice) or (
@@ -93,7 +93,7 @@ def _choice(value: Value) -> ArgReduce | None:
 
 
 def _holds_indices(value: Value) -> bool:
-    return value.dtype == np.int64 or _choice(value) is not None
+    return value.dtype == np.int64 or choice_of(value) is not None
 
 
 def _shares(class_map: Array) -> tuple[Array, Array]:

@@ -41,6 +41,11 @@ class Encoded:
         return self.name
 
 
+def is_image(thing: object) -> bool:
+    """Whether it is one of Pillow's, without importing that."""
+    return hasattr(thing, "getbands")
+
+
 def read_picture(file: Path | Encoded, warn: Warn) -> Image:
     """Upright, with 8 bits for each of grey, RGB or RGBA."""
     image, white = decoded(file, warn)

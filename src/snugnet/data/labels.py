@@ -14,7 +14,7 @@ from snugnet.errors import InputError
 _INDEXED = re.compile(r"\{?\s*(\d{1,9})(?:\s*[:,;)=]\s*|\.?\s+)(.+)")
 _QUOTED = re.compile(r"""(["'])(.*)\1[,}]?""")
 _BACKGROUND = re.compile(r"[_<(]*(back_?ground|bg|dummy|none|unlabell?ed|\?+)[_>)]*", re.IGNORECASE)
-_IMAGENET_CLASSES = 1000
+IMAGENET_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,6 @@ def _shifted(labels: dict[int, str], classes: Classes) -> dict[int, str]:
     is_spare = count == classes.count + 1 and classes.kind != "segmenter"
     if (has_background and is_spare) or (names_background and classes.omits_background):
         return {index - 1: name for index, name in labels.items() if index}
-    if (count, classes.count) == (_IMAGENET_CLASSES, _IMAGENET_CLASSES + 1) and not has_background:
+    if (count, classes.count) == (IMAGENET_CLASSES, IMAGENET_CLASSES + 1) and not has_background:
         return {0: "background"} | {index + 1: name for index, name in labels.items()}
     return labels

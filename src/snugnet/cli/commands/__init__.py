@@ -9,6 +9,7 @@ SUMMARIES = {
     "demo": "Optimise and run a small built-in network.",
     "run": "Run a model on images or arrays.",
     "bench": "Measure a model's latency.",
+    "evaluate": "Measure a model's accuracy on labelled data, or against another model.",
     "optimize": "Fold pads, fit a model to a target, and verify the result.",
     "report": "Show where each operator runs, and the pads, MACs and memory.",
     "verify": "Check that two models give the same outputs.",
