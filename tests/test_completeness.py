@@ -54,7 +54,6 @@ REFUSALS = {
         ops.BatchNorm: "it is folded",
         ops.DetectionPostProcess: "the reference runs it",
         ops.Fill: "it is folded",
-        ops.MatMul: "the reference runs it",
         ops.ShapeOf: "it is folded",
     },
 }

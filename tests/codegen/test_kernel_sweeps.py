@@ -34,6 +34,7 @@ KERNELS = {
     "rounding boundaries": named("boundary_conv boundary_depthwise boundary_fully_connected"),
     "transposed conv": named("conv_transpose any_conv_transpose"),
     "fully connected": named("fully_connected any_fully_connected"),
+    "matrix product": named("matmul computed_fully_connected"),
     "max pool": named("max_pool any_max_pool"),
     "average pool": named("average_pool any_average_pool"),
     "nearest resize": named("resize_nearest any_resize_nearest"),
@@ -56,6 +57,12 @@ KERNELS = {
     "gather": named("gather gather_nd", "int8 uint8 int16 float32"),
 }
 WEIGHTED = [kernel for kernel in KERNELS if kernel.endswith(("conv", "wise", "connected"))]
+
+
+@pytest.fixture(autouse=True)
+def small_layers_take_the_forms_of_large_ones(monkeypatch):
+    monkeypatch.setattr("snugnet.plan.layers.dense._CROSSING_MARGIN", 0.5)
+    monkeypatch.setattr("snugnet.plan.layers.sums._FEWEST_FLOORED_CELLS", 0)
 
 
 def pairs(kernels, every=1):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.native import checked_session, name_of, noise, open_session
+from support.native import BACK_ENDS, checked_session, name_of, noise, open_session
 
 import snugnet
 from snugnet.codegen import host
@@ -179,16 +179,15 @@ def test_fallbacks_run_between_native_steps_and_are_named():
         b = softmax a axis=3 log=true : q(0.0625, 127)
         c = conv b p
         j = concat a c axis=1 : q(0.1, -3)
-        e = mat_mul j j : q(4.0, 1)
+        reversed = slice j ranges=((none,none,1),(none,none,-1),(none,none,1),(none,none,1))
+        e = pow j reversed : q(4.0, 1)
         f = conv e p
         g = dequantize f : f32
         h = add g g
-        square = mat_mul h h
-        i = floor_mod square h
-        k = add i g
+        k = add h g
         return k, b
     """)
-    assert session.fallbacks == ["softmax 'b'", "mat_mul 'e'", "floor_mod 'i'"]
+    assert session.fallbacks == ["softmax 'b'", "pow 'e'"]
     slow = [layer.label for layer in session.profile(noise(session), seconds=0) if not layer.native]
     assert slow == session.fallbacks
 
@@ -215,3 +214,33 @@ def test_a_constant_index_outside_its_axis_is_an_error():
     with pytest.raises(snugnet.SnugnetError, match="gather 'y'"):
         text = "x = input : i8[5] \n i = const [1,5] \n y = gather x i \n return y"
         open_session(text).run([np.zeros(5, np.int8)])
+
+
+@pytest.mark.parametrize(("size", "most_kib"), [(6, 40), (40, 1000)])
+def test_a_wide_dilation_stages_and_multiplies_only_what_it_reads(size, most_kib):
+    session = checked_session(f"""
+        x = input : i8[1,{size},{size},256] q(0.1, -3)
+        w = const random(seed=1) : i8[16,3,3,256] q(0.001, 0)
+        y = conv x w dilations=(36,36) padding=((36,36),(36,36)) : q(0.3, 0)
+        return y
+    """)
+    assert session.stats.arena_bytes < most_kib << 10
+    assert session.profile(noise(session), seconds=0)[0].macs == size * size * 16 * 256 * (1 if size < 36 else 9)
+
+
+@pytest.mark.parametrize("isa", BACK_ENDS, ids=name_of)
+@pytest.mark.parametrize(("weights", "depth"), [("u8[48,1,1,16] q(0.002, 121)", 16), ("i8[48,1,1,7] q(0.004, 0)", 7)])
+def test_an_expansion_is_fused_whatever_its_operands(isa, weights, depth):
+    session = checked_session(
+        f"""
+        x = input : u8[1,9,30,{depth}] q(0.1, 130)
+        w = const random(seed=1) : {weights}
+        d = const random(seed=2) : u8[48,3,3,1] q(0.003, 140)
+        a = conv x w : q(0.1, 3)
+        y = conv a d groups=48 strides=(2,2) padding=same_upper : q(0.1, 120)
+        return y
+    """,
+        isa=isa,
+        threads=2,
+    )
+    assert isa.lanes < 8 or [t.kernel for t in session.profile(noise(session), seconds=0)] == ["pointwise_depthwise"]

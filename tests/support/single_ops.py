@@ -241,6 +241,14 @@ def fully_connected(draw, free=False, boundary=False):
     draw.emit(ops.FullyConnected([x, *operands], **attributes), output)
 
 
+def computed_fully_connected(draw):
+    depth, units = draw.channels(), draw.channels()
+    x, weights = draw.input((draw.between(1, 9), depth)), draw.input((units, depth), Quant.of(0.01, 0))
+    bias = draw.graph.constant("b", draw.rng.integers(-999, 999, units, np.int32), Quant.of(x.q.scale * 0.01))
+    output = draw.quant(draw.span(x) * draw.span(weights) * draw.factor(depth**0.5, depth + 1))
+    draw.emit(ops.FullyConnected([x, weights, bias], activation=draw.activation()), output)
+
+
 def matmul(draw):
     (rows, columns), depth = draw.sizes(2, 1, 20), draw.channels()
     flips, batch = (draw.chance(), draw.chance()), draw.sizes(draw.between(0, 2), 1, 3)
@@ -604,3 +612,4 @@ _register("fill", fill, "f32")
 _register("batch_norm", batch_norm, neither="f32")
 _register("detection", detection, neither="f32")
 _register("l2_norm", l2_norm, "i8 f32", "u8")
+_register("computed_fully_connected", computed_fully_connected, "i8")

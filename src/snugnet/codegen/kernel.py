@@ -32,6 +32,7 @@ class Frame(Function):
         self._numbers = numbers
         self._loaded: dict[str, Expr] = {}
         self._prefix = ""
+        self._rounds_down = False
 
     def _argument(self, position: int) -> Expr:
         return (self._arguments + position * self.word.size).load(self.word, aligned=True)
@@ -67,6 +68,20 @@ class Frame(Function):
     def real(self, name: str) -> Expr:
         """A number that was passed through `float_bits`."""
         return self.integer(name).view(F32)
+
+    def floor_fma(self, first: Expr, factor: Expr, second: Expr, other_factor: Expr, addend: Expr) -> Expr:
+        """floor(first · factor + (second · other_factor + addend)). All the kernel's floats then round towards −∞."""
+        if not self._rounds_down:
+            with self.at_entry():
+                restore = self.isa.round_down(self)
+            with self.at_exit():
+                restore()
+            self._rounds_down = True
+        for value, times in ((second, other_factor), (first, factor)):
+            addend = self.call(
+                f"llvm.fma.{value.type.suffix}", value.type, value, value.like(times), value.like(addend)
+            )
+        return self.isa.round(addend)
 
     def vector_lanes(self, element: Type) -> int:
         return max(1, self.isa.lanes * 4 // element.size)

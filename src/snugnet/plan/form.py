@@ -12,6 +12,7 @@ from snugnet.passes.constants import CONSTANT_RULES
 from snugnet.passes.engine import Editor, Outcome, rule
 from snugnet.passes.layout import to_channels_last
 from snugnet.passes.pads import PAD_RULES
+from snugnet.passes.pads.idle_taps import drop_idle_taps
 from snugnet.passes.pipeline import Pipeline, edits, rules
 from snugnet.passes.pipelines import COLLAPSE_QDQ
 from snugnet.passes.spelling.axes import reduce_adjacent_axes, work_on_last_axis
@@ -93,6 +94,16 @@ def _suit_axes_to_kernels(op: ops.AlongAxis | ops.Reduce, edit: Editor) -> Outco
     return reduce_adjacent_axes.apply(op, edit) if isinstance(op, ops.Reduce) else work_on_last_axis.apply(op, edit)
 
 
+@rule(ops.MatMul)
+def _untranspose_left(op: ops.MatMul, edit: Editor) -> Outcome:
+    """A product's kernel reads its left side by rows."""
+    rank = op.input.type.rank or 0
+    if not op.transpose_left or rank < 2:
+        return None
+    turned = edit.make.transpose(op.input, [*range(rank - 2), rank - 1, rank - 2])
+    return edit.update(op, input=turned, transpose_left=False)
+
+
 _TO_KERNELS = Pipeline(
     "to kernels",
     (
@@ -100,7 +111,7 @@ _TO_KERNELS = Pipeline(
         rules("fold constants", CONSTANT_RULES),
         edits(_refuse_what_cannot_run),
         edits(_make_channels_last),
-        rules("fold pads", [*CONSTANT_RULES, *PAD_RULES, _suit_axes_to_kernels]),
+        rules("fold pads", [*CONSTANT_RULES, *PAD_RULES, drop_idle_taps, _untranspose_left, _suit_axes_to_kernels]),
     ),
 )
 _TABULATED = Pipeline("tabulated", (edits(tabulate), rules("fuse floats", [*CONSTANT_RULES, *FLOAT_RULES])))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
-from snugnet.codegen.language import F32, I8, I16, I32, I64, U8, Expr, Index, Type, Variable, concat
+from snugnet.codegen.language import F32, I8, I16, I32, I64, U8, Expr, Function, Index, Type, Variable, concat
 
 _ROUNDING_MAGIC = 1.5 * 2**23
 
@@ -58,13 +58,23 @@ class Isa:
     vector_floats: bool = True
     rounds_shifts: bool = False
     """Whether layers should use `scale_down`, which needs the fewest constants for each channel."""
+    rounds_down: bool = False
+    """Whether it has `round_down`, and a fused multiply-add that is as fast as a multiplication."""
+    crosses_products: bool = False
+    """Whether `Gemm.crossed` pays: additions have more units than the multiplications that they replace."""
     scarce_memory: bool = False
     """Whether a little speed is worth giving up for a smaller arena and smaller weights."""
 
     def emulated(self) -> Isa:
         """The same tiles, packing and lane orders in plain vector code, which runs on any CPU."""
         shape = {entry.name: getattr(self, entry.name) for entry in fields(Isa)}
-        return replace(_Emulated(**shape, original=self), name=f"{self.name}-emulated", machine=Machine(), word=I64)
+        return replace(
+            _Emulated(**shape, original=self),
+            name=f"{self.name}-emulated",
+            machine=Machine(),
+            word=I64,
+            rounds_down=False,
+        )
 
     def dots_for(self, run: int) -> Sequence[Dot]:
         """Those of `dots` that suit a dense layer whose inputs lie in runs of this length."""
@@ -119,6 +129,10 @@ class Isa:
         """Floats below 2^31 in size to integers, ties to even. Results beyond ±2^22 need only stay beyond."""
         shifted = value.clamp(-(2**22), 2**22) + _ROUNDING_MAGIC
         return shifted.view(I32) - value.function.constant(F32, _ROUNDING_MAGIC).view(I32)
+
+    def round_down(self, function: Function) -> Callable[[], None]:
+        """Let floats, and `round`, round towards −∞ from here on. Gives what emits the return to the caller's mode."""
+        raise NotImplementedError
 
     def sqrt(self, value: Expr) -> Expr:
         """Of float32, correctly rounded."""

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from llvmlite import binding
 
 from snugnet.codegen.isa.base import Dot, Isa, Machine
 from snugnet.codegen.isa.family import Cpu, Family, Need, refuse_float_abi
-from snugnet.codegen.language import BOOL, I8, I16, I32, I64, U8, U64, Expr, Index, Type, concat
+from snugnet.codegen.language import BOOL, I8, I16, I32, I64, U8, U64, Expr, Function, Index, Type, concat
+
+_ROUNDING_BITS, _TOWARDS_MINUS_INFINITY = 0x6000, 0x2000
 
 
 @dataclass(frozen=True)
 class X86(Isa):
+    rounds_down: bool = True
+
     def _has(self, feature: str) -> bool:
         return f"+{feature}" in self.machine.features.split(",")
 
@@ -54,6 +58,13 @@ class X86(Isa):
             return function.call("llvm.x86.avx.cvt.ps2dq.256", result, whole).part(0, value.lanes)
         unmasked = function.constant(result, 0), function.constant(I16, -1), function.constant(I32, 4)
         return function.call("llvm.x86.avx512.mask.cvtps2dq.512", result, whole, *unmasked).part(0, value.lanes)
+
+    def round_down(self, function: Function) -> Callable[[], None]:
+        given, ours = function.stack(I32), function.stack(I32)
+        function.run("llvm.x86.sse.stmxcsr", given)
+        ours.store(given.load(I32) & ~_ROUNDING_BITS | _TOWARDS_MINUS_INFINITY)
+        function.run("llvm.x86.sse.ldmxcsr", ours)
+        return lambda: function.run("llvm.x86.sse.ldmxcsr", given)
 
     def pack(self, vectors: Sequence[Expr], offset: Expr | None, element: Type) -> tuple[Expr, list[int]]:
         if element.bits != 8 or any(vector.lanes != self.lanes for vector in vectors):
@@ -130,10 +141,11 @@ def _packed_sources(count: int) -> list[int]:
     return [min(number, count - 1) for number in range(4)] if count > 2 else [0, count - 1] * 2
 
 
-AVX2 = X86("avx2", Machine("", "x86-64-v3"), lanes=8, dots=(Dot(I16, I16, 2, 8),), byte=U8)
+AVX2 = X86("avx2", Machine("", "x86-64-v3"), lanes=8, crosses_products=True, dots=(Dot(I16, I16, 2, 8),), byte=U8)
 AVX_VNNI = replace(
     AVX2,
     name="avxvnni",
+    crosses_products=False,
     machine=Machine("", "x86-64-v3", "+avxvnni,+fast-dpwssd"),
     dots=(Dot(U8, I8, 4, 8), Dot(I16, I16, 2, 8)),
 )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -42,7 +44,8 @@ def window_runs(window: Window, groups: int, depth: int) -> tuple[tuple[int, ...
 class Convolution(Kernel):
     """Pointer: `input`. Number: `padding`, the staged value of real zero.
 
-    Scratch holds the offset of each pixel's window and of its output, the sums of rows, and the stage.
+    Scratch holds the offset of each pixel's window and of its output, the sums of rows, and the stage. Where a
+    dilation leaves cells between the taps that no output of a strip reads, the stage has a band for each tap instead.
     """
 
     gemm: Gemm
@@ -55,6 +58,13 @@ class Convolution(Kernel):
 
     def _stride(self, axis: int) -> int:
         return self.window.strides[axis] // self._skip(axis)
+
+    def _band(self, axis: int, outputs: int) -> int:
+        """The staged cells from one tap to the next."""
+        return min(self.window.dilations[axis], (outputs - 1) * self._stride(axis) + 1)
+
+    def _staged_cells(self, axis: int, outputs: int) -> int:
+        return (outputs - 1) * self._stride(axis) + 1 + (self.window.kernel[axis] - 1) * self._band(axis, outputs)
 
     def _strip_pixels(self, isa: Isa, input_bytes: int) -> int:
         return self.gemm.strip_pixels(isa, input_bytes + 8)
@@ -71,8 +81,8 @@ class Convolution(Kernel):
         rows = even_share(height, most // columns, sharers)
         row_strips, column_strips = ceil_div(height, rows), ceil_div(width, columns)
 
-        row_pitch = round_up(((columns - 1) * self._stride(2) + window.span(2)) * pixel_bytes, 4 * isa.lanes)
-        plane_pitch = ((rows - 1) * self._stride(1) + window.span(1)) * row_pitch
+        row_pitch = round_up(self._staged_cells(2, columns) * pixel_bytes, 4 * isa.lanes)
+        plane_pitch = self._staged_cells(1, rows) * row_pitch
         table = 4 * round_up(rows * columns + isa.lanes, isa.lanes)
         stage = (2 + gemm.row_sums) * table
         strips = planes * row_strips * column_strips
@@ -87,6 +97,8 @@ class Convolution(Kernel):
             "stage_plane": plane_pitch,
             "table_bytes": table,
             "stage": stage,
+            "row_band": self._band(1, rows),
+            "column_band": self._band(2, columns),
             **gemm.numbers(strips, ceil_div(rows * columns, gemm.tile_pixels(isa)), parts),
         }
         return Launch(numbers, strips * parts, stage + window.kernel[0] * plane_pitch + 4 * isa.lanes)
@@ -132,13 +144,12 @@ class Convolution(Kernel):
         def entry(table: Expr, pixel: Expr, offset: int) -> Expr:
             return k.index((table + pixel * 4 + offset * 4).load(U32))
 
-        gaps = self.window.dilations
         return Strip(
             area.rows * area.columns,
             lambda pixel, offset: (stage + entry(windows, pixel, offset)).opaque(),
             lambda pixel, offset: origin + entry(outputs, pixel, offset),
             outputs + k.size("table_bytes"),
-            [k.size("stage_plane"), k.size("stage_row") * gaps[1], pixel_bytes * gaps[2]],
+            [k.size("stage_plane"), k.size("stage_row") * self._gap(k, 1), pixel_bytes * self._gap(k, 2)],
         )
 
     def _stage(self, k: Frame, stage: Expr, area: _Area) -> None:
@@ -147,14 +158,33 @@ class Convolution(Kernel):
             place * stride - k.size(f"before_{axis}")
             for place, stride, axis in zip(area.corner, window.strides, AXES, strict=True)
         )
-        count = (area.columns - 1) * self._stride(2) + window.span(2)
         row_bytes = k.size("width") * (stager.pitch * stager.source.size)
-        with k.loop(0, window.kernel[0]) as tap, k.loop(0, (area.rows - 1) * self._stride(1) + window.span(1)) as row:
-            z, y = front + tap * window.dilations[0], top + row * self._skip(1)
+        with (
+            k.loop(0, window.kernel[0]) as tap,
+            self._bands(k, 1, area.rows) as (first_row, down, rows),
+            k.loop(0, rows) as row,
+            self._bands(k, 2, area.columns) as (first_column, across, columns),
+        ):
+            z, y = front + tap * window.dilations[0], top + down + row * self._skip(1)
             inside = (z >= 0) & (z < k.size("depth")) & (y >= 0) & (y < k.size("height"))
             source = k.pointer("input") + ((area.image * k.size("depth") + z) * k.size("height") + y) * row_bytes
-            target = stage + tap * k.size("stage_plane") + row * k.size("stage_row")
-            stager.row(k, target, source, inside, left, count, self._skip(2))
+            target = stage + tap * k.size("stage_plane") + (row + first_row) * k.size("stage_row")
+            stager.row(
+                k, target + first_column * stager.pixel_bytes, source, inside, left + across, columns, self._skip(2)
+            )
+
+    def _gap(self, k: Frame, axis: int) -> Index:
+        return 1 if self.window.dilations[axis] == 1 else k.size("row_band" if axis == 1 else "column_band")
+
+    @contextmanager
+    def _bands(self, k: Frame, axis: int, outputs: Expr) -> Iterator[tuple[Index, Index, Expr]]:
+        """A loop over the bands along an axis: where each starts in the stage and in the input, and its length."""
+        taps, gap, read = self.window.kernel[axis], self.window.dilations[axis], (outputs - 1) * self._stride(axis) + 1
+        if gap == 1:
+            yield 0, 0, read + (taps - 1)
+            return
+        with k.loop(0, taps) as tap:
+            yield tap * self._gap(k, axis), tap * gap, tap.equals(taps - 1).select(read, self._gap(k, axis))
 
     def _tabulate(self, k: Frame, table: Expr, area: _Area, row_step: Expr, column_step: Index) -> None:
         """Whole vectors are written, and the next row overwrites the excess."""

@@ -42,14 +42,21 @@ class Output(NamedTuple):
 
 
 class Sum(NamedTuple):
-    """A quantised add or subtract. `scalings` are of each operand and of the result; without them it is in float."""
+    """A quantised add or subtract. `scalings` are of each operand and of the result; without them it is in float.
+
+    A `floored` one gives the bits of the scalings, by numbers that `flooring` has proved. Its sign is in its factor.
+    """
 
     subtract: bool
     scalings: tuple[Scaling, ...] = ()
     careful: bool = False
+    floored: bool = False
 
     def steps(self, k: Frame, first: Expr, second: Expr) -> Expr:
         """Of centred operands."""
+        if self.floored:
+            factors = k.real("first_factor"), k.real("second_factor")
+            return k.floor_fma(first.to(F32), factors[0], second.to(F32), factors[1], k.real("sum_addend"))
         if not self.scalings:
             first, second = first.to(F32) * k.real("first_factor"), second.to(F32) * k.real("second_factor")
             return nearest(k, first - second if self.subtract else first + second, self.careful)
@@ -75,6 +82,8 @@ class Epilogue(NamedTuple):
     residual: Sum | None = None
     residual_type: Type | None = None
     lookup: bool = False
+    widened: Type | None = None
+    """The type that the results are written in, for a reader that multiplies 16 bits."""
 
     def field(self, constants: Expr, vectors: int, vector: int, lanes: int) -> Field:
         """Reads one vector's constants from a block laid out as [field, vector, lane]."""
@@ -100,4 +109,5 @@ class Epilogue(NamedTuple):
                 for own, other in zip(steps, residuals, strict=True)
             ]
         stored = self.output.narrow(k, steps, holds)
-        return k.isa.lookup(k.pointer("table"), stored) if self.lookup else stored
+        stored = k.isa.lookup(k.pointer("table"), stored) if self.lookup else stored
+        return stored.to(self.widened) if self.widened else stored

@@ -66,6 +66,10 @@ class Gemm:
     With `row_sums`, the inputs' sum times the number `sum_factor` is added: that is the weights' zero point.
     With `few_pixels` the small tile has one pixel, and with `one_pixel` it is the only tile.
     With `prefetch`, each block fetches the next.
+
+    A `crossed` product pairs each input a of a run's first half with the input b of its second half, whose weights are
+    v and w. It sums (a + w)(b + v), with half the multiplications. Each pixel's sum of a·b is taken off as a row sum,
+    and each filter's sum of v·w must be taken off by the caller: see `crossed_excess`.
     """
 
     dot: Dot
@@ -80,10 +84,21 @@ class Gemm:
     few_pixels: bool = False
     one_pixel: bool = False
     prefetch: bool = False
+    crossed: bool = False
 
     @cached_property
     def run_steps(self) -> int:
         return ceil_div(self.run, self.dot.group)
+
+    @cached_property
+    def crossed_steps(self) -> int:
+        """Of each half of a run. Any steps after both halves are plain ones."""
+        return self.run // (2 * self.dot.group) * self.crossed
+
+    def crossed_excess(self, filters: Array) -> Array:
+        """The sums of v·w for each filter, wrapped to 32 bits as the totals are."""
+        half, weights = self.crossed_steps * self.dot.group, filters.reshape(len(filters), -1, self.run)
+        return np.asarray(np.einsum("frn,frn->f", weights[..., :half], weights[..., half : 2 * half], dtype=np.int32))
 
     @cached_property
     def steps(self) -> int:
@@ -112,6 +127,8 @@ class Gemm:
         """The rows of totals in a whole tile. Each holds `fold` pixels."""
         if self.dot.total != I32:
             return 2
+        if self.crossed:
+            return min(8, (isa.registers - 4 - 2 * vectors) // vectors)
         rows = isa.tile(self.dot, vectors) if vectors <= 5 else (isa.registers - 1) // (vectors + 1)
         # Pixels that are not evenly spaced take a register each.
         return max(1, min(rows, 8 // self.layout.fold)) if self.runs and self.layout.fold > 1 else rows

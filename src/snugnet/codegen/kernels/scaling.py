@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from snugnet.codegen.kernel import Frame, Numbers
+from snugnet.codegen.kernels.flooring import floor_fields
 from snugnet.codegen.language import F32, I32, I64, U32, Expr
 from snugnet.ir import Array
 from snugnet.reference.fixed_point import Multiplier, scale_double
@@ -27,13 +28,14 @@ class Scaling(NamedTuple):
     - `double`: TFLite's two roundings, word for word.
     - `high`: the same result from the upper half of one product, for sums with two bits to spare. Negative ties
       are right only if it is `careful`.
+    - `floor`: the same result in floats, where `flooring` has proved that. `careful` is as for `high`.
     - `down`: the same result by `Isa.scale_down`, for multipliers below a half. `careful` is as for `high`.
     - `shift`: the same result where the multiplier is a power of two and nothing is rounded.
     - `wide`: TFLite's form for 64-bit sums, which adds the bias too. `wide_float` is the same for `float`.
     - `none`: the sum as it is.
     """
 
-    method: Literal["float", "double", "high", "down", "shift", "wide", "wide_float", "none"]
+    method: Literal["float", "double", "high", "floor", "down", "shift", "wide", "wide_float", "none"]
     careful: bool = False
 
     def apply(self, k: Frame, total: Expr, field: Field) -> Expr:
@@ -54,6 +56,11 @@ class Scaling(NamedTuple):
             if self.careful:
                 addend = (upper < 0).select(field("negative_addend"), addend)
             return upper + addend >> field("right")
+        if self.method == "floor":
+            real, addend = total.to(F32), field("addend").view(F32)
+            if self.careful:
+                addend = (total < 0).select(field("negative_addend").view(F32), addend)
+            return k.floor_fma(real, field("high").view(F32), real, field("low").view(F32), addend)
         if self.method == "down":
             return k.isa.scale_down(total, field("mantissa"), field("shift"), self.careful)
         if self.method == "double":
@@ -119,6 +126,14 @@ def fixed_scaling(
     if negatives:
         fields["negative_addend"] = fields["addend"] - 2 * (right > 0)
     return Scaling("high", negatives), fields
+
+
+def floor_scaling(
+    multiplier: Multiplier, low: Array | int, high: Array | int, steps: range
+) -> tuple[Scaling, Fields] | None:
+    """For sums between `low` and `high`, whose results are then held within `steps`."""
+    fields = floor_fields(multiplier, low, high, steps)
+    return None if fields is None else (Scaling("floor", "negative_addend" in fields), fields)
 
 
 def down_scaling(multiplier: Multiplier, negatives: bool) -> tuple[Scaling, Fields] | None:

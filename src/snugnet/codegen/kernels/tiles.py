@@ -12,6 +12,7 @@ from snugnet.codegen.language import I32, Expr, Index, Type, Variable, concat
 
 _UNROLLED_STEPS = 9
 _UNROLLED_RUN = 6
+_CROSSED_TOGETHER = 4
 
 
 class Strip(NamedTuple):
@@ -35,6 +36,19 @@ def sum_rows(k: Frame, gemm: Gemm, strip: Strip) -> Strip:
     """Fill in the strip's `sums`, if they are needed."""
     if not gemm.row_sums:
         return strip
+    if gemm.crossed:
+        with k.loop(0, strip.pixels) as pixel:
+            start, excess = strip.input(pixel, 0), k.variable(k.constant(I32.times(gemm.dot.lanes), 0))
+            _nested(
+                k,
+                gemm.runs,
+                strip.steps,
+                k.index(0),
+                lambda at: _add_crossed_inputs(k, gemm, start + at, excess),
+                False,
+            )
+            (strip.sums + pixel * 4).store(-excess.get().reduce("add"))
+        return strip
     element = gemm.dot.activation
     with k.loop(0, strip.pixels) as pixel:
         address, total = strip.input(pixel, 0), k.variable(k.constant(I32, 0))
@@ -49,6 +63,30 @@ def sum_rows(k: Frame, gemm: Gemm, strip: Strip) -> Strip:
         _nested(k, gemm.runs, strip.steps, k.index(0), add_run, unrolled=False)
         (strip.sums + pixel * 4).store(total.get() * k.integer("sum_factor"))
     return strip
+
+
+def _add_crossed_inputs(k: Frame, gemm: Gemm, run: Expr, total: Variable) -> None:
+    """Add to the lanes of `total` the products a·b of one run of a crossed product."""
+    dot = gemm.dot
+    half, lanes = gemm.crossed_steps * dot.group, dot.lanes * dot.group
+
+    def add(first: Expr, count: int) -> None:
+        if count < lanes <= half:
+            # The last whole vector, with the cells that are counted already made zero.
+            first, kept = first + (count - lanes), k.vector(dot.activation, [0] * (lanes - count) + [-1] * count)
+            a, b = (
+                (run + (first + side) * dot.activation.size).load(dot.activation.times(lanes)) for side in (0, half)
+            )
+            a = a & kept
+        else:
+            a, b = (
+                (run + (first + side) * dot.activation.size).load(dot.activation.times(count)) for side in (0, half)
+            )
+            if count < lanes:
+                a, b = (concat([side, k.constant(dot.activation.times(lanes - count), 0)]) for side in (a, b))
+        total.set(k.isa.accumulate(dot, total.get(), a, b))
+
+    k.sweep(half, lanes, add)
 
 
 class Tiles:
@@ -98,6 +136,11 @@ class Tiles:
             self.store(totals, [strip.output(*pixel) for pixel in pixels], consecutive and strip.adjacent)
 
         self.cover(strip.pixels, tile)
+
+    def _prefetch(self, steps: int) -> None:
+        if self._ahead is not None and steps:
+            self.k.isa.prefetch(self._ahead.get())
+            self._ahead.set(self._ahead.get() + self.k.size("prefetch_step") * steps)
 
     def _owners(self, vector: int) -> list[int]:
         """For each lane, which of a row's pixels it belongs to."""
@@ -161,9 +204,7 @@ class Tiles:
 
         def step(feeds: Sequence[Iterator[list[Expr]]]) -> None:
             """The shorter side of the tile stays in registers while the longer one streams past."""
-            if self._ahead is not None:
-                k.isa.prefetch(self._ahead.get())
-                self._ahead.set(self._ahead.get() + k.size("prefetch_step"))
+            self._prefetch(1)
             if self.vectors > 5:
                 held = list(map(next, feeds))
                 for vector, factor in enumerate(map(weight, range(self.vectors))):
@@ -179,6 +220,29 @@ class Tiles:
             for _ in range(count):
                 step(feeds)
 
+        def crossed_step(offset: Expr) -> None:
+            self._prefetch(2)
+            halves = [(weight(n), weight(n + gemm.crossed_steps * self.vectors)) for n in range(self.vectors)]
+            for (address,), own in zip(rows, totals, strict=True):
+                a, b = (k.isa.broadcast(dot, address + offset + side * group_bytes) for side in (0, gemm.crossed_steps))
+                for total, (v, w) in zip(own, halves, strict=True):
+                    k.isa.settle([add(total, a + w, b + v)])
+            cursor.set(cursor.get() + self.vectors * stored.size)
+
+        def crossed_run(offset: Expr) -> None:
+            half = gemm.crossed_steps
+            together = half if half <= _UNROLLED_RUN else _CROSSED_TOGETHER
+            turns, rest = divmod(half, together)
+
+            def steps_from(first: Expr, count: int) -> None:
+                _nested(k, [count], [group_bytes], first, crossed_step, unrolled=True)
+
+            _nested(k, [turns], [together * group_bytes], offset, lambda at: steps_from(at, together), turns <= 1)
+            steps_from(offset + turns * together * group_bytes, rest)
+            cursor.set(cursor.get() + half * self.vectors * stored.size)
+            if gemm.run_steps > 2 * half:
+                turn(offset + 2 * half * group_bytes, gemm.run_steps - 2 * half)
+
         def run(offset: Expr) -> None:
             whole = unrolled or gemm.run_steps <= _UNROLLED_RUN
             together = gemm.run_steps if whole else k.isa.steps_together(dot)
@@ -187,13 +251,13 @@ class Tiles:
             if rest:
                 turn(offset + turns * together * group_bytes, rest)
 
-        _nested(k, runs, steps, k.index(0), run, unrolled)
+        _nested(k, runs, steps, k.index(0), crossed_run if gemm.crossed else run, unrolled)
         return [[total.get() for total in row] for row in totals]
 
     def store(self, totals: Sequence[Sequence[Expr]], offsets: Sequence[Expr], adjacent: bool = False) -> None:
         """Four vectors are packed at a time, from one pixel or from several. `offsets` has each pixel's output."""
         k, epilogue, lanes, channels = self.k, self.gemm.epilogue, self.lanes, self.block.channels
-        size = epilogue.output.type.size
+        size = (epilogue.widened or epilogue.output.type).size
         adjacent &= channels == self.gemm.filters * self.gemm.groups and channels * self.fold % lanes == 0
         cells = [(row, vector) for row in range(len(totals)) for vector in range(self.vectors)]
         together = 3 if self.vectors == 3 and not adjacent else 4

@@ -33,6 +33,7 @@ class Function:
         self._result = result
         self._entry: list[str] = []
         self._body: list[str] = []
+        self._exit: list[str] = []
         self._count = 0
 
     def _fresh(self, prefix: str) -> str:
@@ -51,6 +52,13 @@ class Function:
     def at_entry(self) -> Iterator[None]:
         """Emit at the function's start, from where a value reaches every block."""
         body, self._body = self._body, self._entry
+        yield
+        self._body = body
+
+    @contextmanager
+    def at_exit(self) -> Iterator[None]:
+        """Emit at the function's end, which `leave` does not pass."""
+        body, self._body = self._body, self._exit
         yield
         self._body = body
 
@@ -155,4 +163,4 @@ class Function:
         result, ending = ("void", "ret void") if self._result is None else (self._result.llvm, "unreachable")
         placement = f' section "{section}"' if section else ""
         head = f"define {linkage} {result} @{self.name}({', '.join(map(str, self.parameters))}) #0{placement} {{"
-        return "\n".join([head, *self._entry, *self._body, ending, "}"])
+        return "\n".join([head, *self._entry, *self._body, *self._exit, ending, "}"])

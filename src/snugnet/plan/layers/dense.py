@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernels import winograd
 from snugnet.codegen.kernels.convolution import Convolution, Pitches, window_runs
 from snugnet.codegen.kernels.gemm import Gemm, Layout
@@ -30,6 +31,7 @@ _SINGLE_TAP = Window((1, 1, 1), (1, 1, 1), (1, 1, 1))
 _WINOGRAD_WINDOW = Window((1, 3, 3), (1, 1, 1), (1, 1, 1))
 _WINOGRAD_CHANNELS = 16
 _SUMMED_PRODUCTS = 768
+_CROSSING_MARGIN = 4
 
 
 class Product(NamedTuple):
@@ -75,11 +77,24 @@ def _product(
         one_pixel=all(size == 1 for size in pixels),
         prefetch=prefetch and isa.prefetches and not few and filters.size * stored.size > isa.cache_bytes,
     )
+    if is_direct and _suits_crossing(op, gemm, isa):
+        gemm = replace(gemm, crossed=True, row_sums=True)
+        finish.fields["bias"] = finish.fields["bias"] - gemm.crossed_excess(filters)
     finish.pointers["weights"] = context.constant(gemm.pack(filters.reshape(len(filters), -1), finish.fields))
     stager = Stager(context.stored(op.input), dot.activation, channels, context.pitch(op.input, channels))
     # A lone pixel waits for its weights.
     cycles = groups * gemm.vectors * (gemm.steps + 3) / gemm.layout.fold / (1 if few else 2)
     return Product(gemm, stager, finish, cycles if is_direct else cycles / 4)
+
+
+def _suits_crossing(op: Weighted, gemm: Gemm, isa: Isa) -> bool:
+    """It saves a sixth of the multiplying, and costs a sum for each pixel and an addition for each total."""
+    is_plain = gemm.groups == gemm.layout.fold == 1 and gemm.stored == gemm.dot.activation and not gemm.row_sums
+    if not isa.crosses_products or not is_plain or gemm.few_pixels or op.input.dtype.itemsize > 1 or gemm.run < 16:
+        return False
+    runs = gemm.steps // gemm.run_steps
+    cost = runs * (2 + gemm.run // 16) + 12 + 2 * gemm.vectors
+    return gemm.vectors * gemm.steps / 3 > _CROSSING_MARGIN * cost
 
 
 def _factors(op: Weighted, context: Context) -> Factors:
@@ -93,14 +108,11 @@ def _factors(op: Weighted, context: Context) -> Factors:
 
 
 def expansion(op: ops.Conv, chain: Chain, context: Context) -> Product | None:
-    """The product of a pointwise layer that reads its input as it is, and so can run inside the next layer."""
+    """The product of a pointwise layer that can run inside the next layer."""
     if op.groups > 1 or window_of(op) != _SINGLE_TAP or any(map(any, op.pads_for(None) or ())) or chain.residual:
         return None
     factors = _factors(op, context)
-    depth, dot = factors.filters.shape[-1], factors.dot
-    if factors.sum_factor or depth % dot.group or not dot.activation == context.stored(op.input) == context.isa.byte:
-        return None
-    return _product(op, chain, factors, ((), depth), context, factors.filters, prefetch=False)
+    return _product(op, chain, factors, ((), factors.filters.shape[-1]), context, factors.filters, prefetch=False)
 
 
 def _suits_winograd(op: Weighted, window: Window, factors: Factors, context: Context) -> bool:

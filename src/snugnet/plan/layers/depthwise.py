@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from snugnet.codegen.kernel import Numbers, even_share
 from snugnet.codegen.kernels.depthwise import UNROLLED_TAPS, Depthwise
@@ -20,6 +20,7 @@ from snugnet.plan.layers.weighted import Factors, choose_factors, lower_epilogue
 from snugnet.plan.layers.windows import extent_of, window_of
 from snugnet.plan.lowering import Lowered, fuses, lowers
 from snugnet.plan.steps import Place, Sizer, Sizing, Step
+from snugnet.reference.quantization import uses_fixed_point
 
 _FEWEST_EXPANDED_COLUMNS = 12
 
@@ -40,8 +41,12 @@ def lower_expanded(chains: Sequence[Chain], context: Context) -> tuple[int, Size
     pays = isa.lanes >= 8 or isa.scarce_memory
     if not pays or not (is_light if width is None else width >= _FEWEST_EXPANDED_COLUMNS):
         return None
+    # The two would need different rounding modes.
+    if uses_fixed_point(op) != uses_fixed_point(pointwise):
+        return None
     factors = choose_factors(op, isa.depthwise_dots or isa.dots, row_sums=False)
-    if not factors.dot.activation == context.stored(op.input) == isa.byte:
+    ring, stored = factors.dot.activation, context.stored(op.input)
+    if stored != isa.byte or pointwise.input.dtype.itemsize > 1 or (ring.bits == 8 and ring != stored):
         return None
     product = expansion(pointwise, first, context)
     return product and (2, _lower(op, second, factors, product, context))
@@ -73,7 +78,10 @@ def _lower(op: ops.Conv, chain: Chain, factors: Factors, product: Product | None
         columns = width or columns
     period = Depthwise.best_period(dot, channels, columns, 1.25 if isa.scarce_memory else 1.04)
     parts = dot, factors.stored(isa.compact_weights), stager, window, epilogue, rows, columns, period
-    kernel = ExpandedDepthwise(*parts, product.gemm) if product else Depthwise(*parts)
+    kernel = Depthwise(*parts)
+    if product:
+        widened = product.gemm.epilogue._replace(widened=dot.activation if dot.activation.bits > 8 else None)
+        kernel = ExpandedDepthwise(*parts, replace(product.gemm, epilogue=widened), product.stager)
     pointers["weights"] = context.constant(kernel.pack(isa, factors.filters, fields))
     cycles = channels * (taps // dot.group + 2) / dot.lanes
     if product:

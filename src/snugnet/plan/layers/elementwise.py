@@ -12,14 +12,14 @@ from snugnet.codegen.kernels import formulas
 from snugnet.codegen.kernels.elementwise import OPERANDS
 from snugnet.codegen.kernels.epilogue import Output
 from snugnet.codegen.kernels.formulas import Arithmetic, Formula, ThroughFloat
-from snugnet.codegen.kernels.scaling import as_numbers, fixed_scaling, float_scaling
+from snugnet.codegen.kernels.scaling import as_numbers, fixed_scaling, float_scaling, floor_scaling
 from snugnet.codegen.language import F32, Type
 from snugnet.ir import Op, is_quantized, ops
 from snugnet.passes.engine import Declined
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
 from snugnet.plan.layers.strided import Located, Mapper, View
-from snugnet.plan.layers.sums import aligned_scalings, centred_reach, lower_sum
+from snugnet.plan.layers.sums import aligned_scalings, centred_reach, is_worth_flooring, lower_sum, output_steps
 from snugnet.plan.lowering import Lowered, lowers
 from snugnet.plan.steps import Place, Sizing, Step
 from snugnet.plan.tables import Table
@@ -131,7 +131,7 @@ def _binary(op: ops.Binary, chain: Chain, context: Context) -> Choice:
         return formulas.Add(output, lookup, total), numbers | extra
     numbers |= {f"{name}_zero_point": context.zero_point(v) for name, v in zip(OPERANDS, op.inputs, strict=False)}
     if op.function == "mul" or (op.function == "prelu" and fixed):
-        return _product(op, output, lookup, numbers)
+        return _product(op, output, lookup, numbers, context)
     if op.function == "squared_difference" and fixed:
         scalings, extra = aligned_scalings(op, OPERANDS[:2])
         return formulas.SquaredDifference(output, lookup, scalings), numbers | extra
@@ -144,13 +144,15 @@ def _binary(op: ops.Binary, chain: Chain, context: Context) -> Choice:
     return None
 
 
-def _product(op: ops.Binary, output: Output, lookup: bool, numbers: Numbers) -> Choice:
+def _product(op: ops.Binary, output: Output, lookup: bool, numbers: Numbers, context: Context) -> Choice:
     first, second = map(centred_reach, op.inputs)
     reach = first * second
     if reach >= 2**31:
         return None
     if uses_fixed_point(op):
-        scaling, fields = fixed_scaling(parameters.product_multiplier(op), -reach, reach)
+        multiplier = parameters.product_multiplier(op)
+        floored = floor_scaling(multiplier, -reach, reach, output_steps(op)) if is_worth_flooring(op, context) else None
+        scaling, fields = floored or fixed_scaling(multiplier, -reach, reach)
     else:
         scaling, fields = float_scaling(parameters.product_factor(op), reach)
     numbers |= as_numbers(fields, "product")

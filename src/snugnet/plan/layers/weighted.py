@@ -7,17 +7,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugnet.codegen.isa import Dot, Isa
+from snugnet.codegen.isa import Dot
 from snugnet.codegen.kernel import Numbers
 from snugnet.codegen.kernels.epilogue import Epilogue
-from snugnet.codegen.kernels.scaling import Fields, Scaling, down_scaling, fixed_scaling, float_scaling, wide_scaling
+from snugnet.codegen.kernels.scaling import (
+    Fields,
+    Scaling,
+    down_scaling,
+    fixed_scaling,
+    float_scaling,
+    floor_scaling,
+    wide_scaling,
+)
 from snugnet.codegen.kernels.staging import restored_number
 from snugnet.codegen.language import I8, I16, I64, Type
 from snugnet.ir import Array, is_quantized, ops
 from snugnet.passes.operands import Weighted
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
-from snugnet.plan.layers.sums import lower_sum
+from snugnet.plan.layers.sums import is_worth_flooring, lower_sum, output_steps
 from snugnet.plan.steps import Place
 from snugnet.reference import parameters
 from snugnet.reference.quantization import centered, output_bounds, uses_fixed_point
@@ -91,7 +99,8 @@ def lower_epilogue(op: Weighted, chain: Chain, factors: Factors, context: Contex
     if padding:
         taps = factors.filters.reshape(count, -1)
         start = bias - padding * (taps.sum(1, dtype=np.int32).astype(np.int64) + factors.sum_factor * taps.shape[1])
-    scaling, fields = _scaling(op, bias, start, factors.reach, context.isa)
+    may_floor = chain.residual is None or uses_fixed_point(chain.residual)
+    scaling, fields = choose_scaling(op, bias, start, factors.reach, context, may_floor)
     fields = {name: np.broadcast_to(values, count) for name, values in fields.items()}
 
     last = chain.residual or op
@@ -102,7 +111,7 @@ def lower_epilogue(op: Weighted, chain: Chain, factors: Factors, context: Contex
     if chain.residual is not None:
         swapped = chain.residual.input is not op.output
         other = chain.residual.inputs[not swapped]
-        residual, extra = lower_sum(chain.residual, context, swapped)
+        residual, extra = lower_sum(chain.residual, context, swapped, uses_fixed_point(op))
         low, high = (int(bound) - op.output.real_zero for bound in output_bounds(op))
         numbers |= {**extra, "inner_low": low, "inner_high": high}
         pointers["second"] = context.place(other)
@@ -112,7 +121,9 @@ def lower_epilogue(op: Weighted, chain: Chain, factors: Factors, context: Contex
     return Finish(epilogue, fields, pointers, numbers)
 
 
-def _scaling(op: Weighted, bias: Array, start: Array, reach: Array | int, isa: Isa) -> tuple[Scaling, Fields]:
+def choose_scaling(
+    op: parameters.Linear, bias: Array, start: Array, reach: Array | int, context: Context, may_floor: bool = True
+) -> tuple[Scaling, Fields]:
     """`start` is the bias with the share of the input's zero point."""
     if not is_quantized(op.output):
         return Scaling("none"), {"bias": start}
@@ -124,6 +135,8 @@ def _scaling(op: Weighted, bias: Array, start: Array, reach: Array | int, isa: I
     else:
         negatives = output_bounds(op)[0] < op.output.real_zero
         multipliers = parameters.linear_multipliers(op)
-        down = down_scaling(multipliers, negatives) if isa.rounds_shifts else None
-        scaling, fields = down or fixed_scaling(multipliers, bias - reach, bias + reach, 0, negatives)
+        cheaper = down_scaling(multipliers, negatives) if context.isa.rounds_shifts else None
+        if may_floor and is_worth_flooring(op, context):
+            cheaper = floor_scaling(multipliers, bias - reach, bias + reach, output_steps(op))
+        scaling, fields = cheaper or fixed_scaling(multipliers, bias - reach, bias + reach, 0, negatives)
     return scaling, {"bias": start, **fields}
