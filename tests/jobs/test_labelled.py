@@ -92,6 +92,7 @@ def listed(tmp_path):
     "text",
     [
         "r.png 0\nsub/g é.png   1\nb,1.png 2",
+        'file,size,label\n,kB,\nr.png,1,0\nsub/g é.png,1,1\n"b,1.png",1,2',
         "0 r.png\n1 sub/g é.png\n2 b,1.png\n",
         "# made today\r\nr.png\tred\r\n\r\nsub\\g é.png\tGreen\r\n#r.png\tblue\r\nb,1.png\tblue \r\n",
         'file,label\nr.png,0.0\nsub/g é.png, 1.0\n"b,1.png",2.0\n,\n',
@@ -102,6 +103,10 @@ def listed(tmp_path):
 def test_a_list_is_read_however_it_was_saved(listed, text, encoding):
     scores = listed(text, encoding, labels=COLOURS)
     assert (scores.count, scores.top1, scores.unreadable) == (3, 1, ())
+
+
+def test_accents_may_be_composed_in_either_way(listed):
+    assert listed("sub/g e\u0301.png 1").top1 == 1
 
 
 def test_no_line_of_a_list_is_dropped_in_silence(listed):

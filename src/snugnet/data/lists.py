@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -45,8 +46,13 @@ class SampleList:
 
 
 def located(folder: Path, name: str) -> Path:
-    """A list that was written on Windows has backslashes."""
-    return folder / name if "\\" not in name or os.path.isfile(folder / name) else folder / name.replace("\\", "/")
+    """A list from Windows has backslashes, and macOS stores accents apart from their letters."""
+    if name.isascii() and "\\" not in name:
+        return folder / name
+    slashed = name.replace("\\", "/")
+    spellings = name, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)
+    paths = [folder / os.fsdecode(each.encode(errors="replace")) for each in spellings]
+    return next(filter(os.path.isfile, paths), paths[1])
 
 
 def read_list(path: Path) -> SampleList:
@@ -67,7 +73,8 @@ def read_list(path: Path) -> SampleList:
     # A line above the first file is a title or a header, unless it has a label, as one with a mistyped name does.
     while start and len(above := rows[start - 1][1]) > 1 and any(cell in seen or cell.isdecimal() for cell in above):
         start -= 1
-    header = rows[start - 1][1] if start else []
+    preamble = [cells for _, cells in reversed(rows[:start])]
+    header = next(filter(_is_header, preamble), preamble[0] if preamble else [])
     rows = [(number, cells) for number, cells in rows[start:] if cells != header]
     labels = _label_column(path, header, rows, column)
     entries = [Entry(n, _cell(cells, column), None if labels is None else _cell(cells, labels)) for n, cells in rows]
@@ -82,7 +89,7 @@ def _form(path: Path, lines: Sequence[str]) -> tuple[Callable[[Sequence[str]], _
         found: Counter[tuple[int, int]] = Counter()
         for way, split in enumerate(splitters):
             rows = [cells for line in first for cells in _cells_of(split, line)]
-            titles = next((cells for cells in rows if {*map(_title, cells)} & {*_LABEL_TITLES}), [])
+            titles = next(filter(_is_header, rows), [])
             for cells in rows:
                 columns = (n for n in range(len(cells)) if _title(_cell(titles, n)) not in _LABEL_TITLES)
                 found.update((way, n) for n in columns if _exists(folder, cells[n]))
@@ -131,6 +138,10 @@ def _label_column(path: Path, header: list[str], rows: list[tuple[int, list[str]
     if len(others) > 1:
         raise InputError(f"{path} has {len(others)} columns beside the files; give one of them the header 'label'")
     return others.pop() if others else None
+
+
+def _is_header(cells: list[str]) -> bool:
+    return any(_title(cell) in _LABEL_TITLES for cell in cells)
 
 
 def _title(cell: str) -> str:

@@ -20,18 +20,31 @@ from snugnet.ir import Model
 from snugnet.jobs.arguments import require_model
 from snugnet.jobs.evaluate.diagnosis import suspicions
 from snugnet.jobs.evaluate.matching import find_heads, matched_inputs, matched_outputs, no_head_reason
+from snugnet.jobs.evaluate.page import as_html
 from snugnet.jobs.evaluate.scorer import Case, Scorer, Subject
 from snugnet.jobs.evaluate.scores import Scores
 from snugnet.jobs.evaluate.tally import Metric, Tally
+from snugnet.jobs.evaluate.text import as_text
 from snugnet.jobs.evaluate.thresholds import Thresholds
 from snugnet.jobs.evaluate.workers import outcomes
 from snugnet.progress import track
 from snugnet.runtime import Session
 
-__all__ = ["Scores", "Thresholds", "evaluate"]
+__all__ = ["Evaluation", "Thresholds", "evaluate"]
 
 
 _MOST_JOBS = 1024
+
+
+class Evaluation(Scores):
+    """Scores that print as the command's text."""
+
+    def to_html(self, title: str = "model", other: str = "the other model") -> str:
+        """One page with charts, which works offline."""
+        return as_html(self, title, other)
+
+    def __str__(self) -> str:
+        return as_text(self)
 
 
 def evaluate(
@@ -59,7 +72,7 @@ def evaluate(
     min_snr: float | None = None,
     max_drop: float | None = None,
     max_unreadable: int | None = None,
-) -> Scores:
+) -> Evaluation:
     """Run the model on each sample of `data`, and score its answers by the labels and by the model `against`.
 
     `data` is a folder with a folder for each class, a folder with `images` and `masks`, a list of files and labels, a
@@ -108,7 +121,7 @@ def measure(
     arithmetic: str | None,
     metric: Metric | Mapping[str, Metric] | None = None,
     executor: Executor | None = None,
-) -> Scores:
+) -> Evaluation:
     """As `evaluate`, but the thresholds are only checked to apply, so that a caller can show the result first."""
     for model in models:
         require_model(model, "evaluate")
@@ -146,7 +159,8 @@ def measure(
     result = tally.scores(index.names if index else names)
     if not result.count:
         raise _nothing_read(result.unreadable, data)
-    return replace(result, warnings=(*result.warnings, *suspicions(result, head)))
+    other = result.against and Evaluation(**vars(result.against))
+    return Evaluation(**vars(replace(result, against=other, warnings=(*result.warnings, *suspicions(result, head)))))
 
 
 def _checked(metric: Any, jobs: object, executor: object, label_offset: object) -> dict[str, Metric]:

@@ -69,17 +69,6 @@ class Scores:
     def to_json(self) -> dict[str, Any]:
         return dict(_plain(asdict(self)))
 
-    def to_html(self, title: str = "model", other: str = "the other model") -> str:
-        """One page with charts, which works offline."""
-        from snugnet.jobs.evaluate.page import as_html
-
-        return as_html(self, title, other)
-
-    def __str__(self) -> str:
-        from snugnet.jobs.evaluate.text import as_text
-
-        return as_text(self)
-
     def __repr__(self) -> str:
         names = ("count", "top1", "top5", "mean_iou", "agreement", "snr_db", "metrics")
         shown = (f"{name}={value!r}" for name in names if (value := getattr(self, name)) not in (None, {}))
