@@ -38,6 +38,8 @@ OPERATORS = sorted(
         for kind in descendants(Op)
         if kind.__module__.startswith("snugnet.ir.") and not kind.__subclasses__()
         if not issubclass(kind, ops.Opaque | ops.Deferred)
+        # No file holds these as they are, so the tests of state, recurrence and control flow start from files.
+        if not issubclass(kind, ops.Control | ops.StateAccess | ops.Cell)
     ),
     key=lambda kind: kind.__name__,
 )

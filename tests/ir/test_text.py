@@ -18,7 +18,7 @@ def described(graph):
         return None if array is None else array.tolist() if array.dtype == object else array.tobytes()
 
     def attributes(op):
-        found = {name: value for name, value in op.attributes().items() if name != "bind"}
+        found = {name: value for name, value in op.attributes().items() if name not in ("bind", "define")}
         return {**found, "bodies": [described(body) for body in found.get("bodies", ())]}
 
     return (

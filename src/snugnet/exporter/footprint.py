@@ -25,13 +25,13 @@ def loaded_bytes(object_code: bytes, own_sections: Iterable[str] = ()) -> int:
 
 
 def stack_bytes(assembly: str, name: str, triple: str) -> int:
-    """An upper bound for a call of `name`_run. Kernels call no other kernels."""
+    """An upper bound for a call of `name`_run or `name`_step. Kernels call no other kernels."""
     family, entry, kernel = family_of(triple), 0, 0
     if family is None:
         raise UnsupportedError(f"snugnet cannot bound the stack of code for {triple}")
     for function in _FUNCTION_START.split(assembly):
         label, size = function.partition(":")[0].lstrip("_"), family.frame_bytes(function)
-        if label == f"{name}_run":
+        if label in (f"{name}_run", f"{name}_step"):
             entry = size
         elif label.startswith(f"{name}."):
             kernel = max(kernel, size)

@@ -55,6 +55,14 @@ _RUN = """\
 /* One pointer for each input and output, aligned for its type. No output may overlap the arena or another tensor. */
 void ${name}_run(void *arena, const void *const *inputs, void *const *outputs);"""
 
+_STEP = """\
+/* The state is ${NAME}_STATE_BYTES, aligned as the arena is, which last from one step to the next. Reset it before the
+   first step, and whenever a new stream starts. Several streams may each have a state, and share one arena. */
+void ${name}_reset(void *state);
+
+/* One pointer for each input and output, aligned for its type. No output may overlap the arena or another tensor. */
+void ${name}_step(void *arena, void *state, const void *const *inputs, void *const *outputs);"""
+
 _FAULT = """\
 /* Whether the last run met a gather index outside its axis. It then read index 0 instead. */
 static inline int ${name}_failed(const void *arena) {
@@ -95,6 +103,8 @@ class Header:
             yield self._guard()
         sizes = {"arena": self.arena_bytes, "alignment": ALIGNMENT, "stack": self.stack_bytes}
         yield self._filled(_SIZES, hash=settings.model_hash, **sizes)
+        if image.state is not None:
+            yield self._defines([("STATE_BYTES", max(image.state.initial.size, 1))])
         yield "/* Tensors are dense, last axis fastest. A real value is SCALE * (stored value - ZERO_POINT). */"
         for role, values in (("INPUT", image.inputs), ("OUTPUT", image.outputs)):
             yield self._defines([(f"{role}_COUNT", len(values))])
@@ -108,13 +118,20 @@ class Header:
     def _functions(self) -> Iterator[str]:
         name = self.settings.name
         yield self._filled(_INIT)
-        yield self._filled(_RUN)
+        yield self._filled(_RUN if self.image.state is None else _STEP)
         if self.image.fault_offset is not None:
             yield self._filled(_FAULT, offset=self.image.fault_offset)
         if self.settings.hooks:
             yield self._filled(_HOOKS)
         if test := self.settings.self_test:
-            yield test.declarations(name, "void *arena", [f"{name}_run(arena, inputs, outputs);"])
+            parameters, run = "void *arena", [f"{name}_run(arena, inputs, outputs);"]
+            if self.image.state is not None:
+                reset = f"{name}_reset(state);"
+                parameters, run = (
+                    "void *arena, void *state",
+                    [reset, f"{name}_step(arena, state, inputs, outputs);", reset],
+                )
+            yield test.declarations(name, parameters, run)
 
     def _guard(self) -> str:
         """Only the first need that is not met is named, since the later ones follow from it."""

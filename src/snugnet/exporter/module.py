@@ -1,4 +1,4 @@
-"""An image as one module of LLVM assembly: its kernels, its constants, and the two functions that C calls.
+"""An image as one module of LLVM assembly: its kernels, its constants, and the functions that C calls.
 
 `run` is a straight line of calls and the tables hold no addresses, so nothing is writable or needs relocating.
 """
@@ -17,6 +17,7 @@ from snugnet.codegen.kernel import Frame, Routine
 from snugnet.codegen.language import I32, POINTER, Expr, Function
 from snugnet.exporter.layers import layer_numbers
 from snugnet.exporter.settings import Settings
+from snugnet.exporter.state import reset_function
 from snugnet.plan.image import Call, Image, Region
 
 _MARKER = hashlib.sha256(b"where snugnet's constants go").digest()
@@ -55,10 +56,16 @@ class Module:
             routine: _SharedFrame(f"{name}.{routine.kernel.name}{number}", isa, routine, calls)
             for number, (routine, calls) in enumerate(sharers.items())
         }
+        functions, initial = [self._init(), self._run(kernels)], b""
+        if image.state is not None:
+            reset, initial = reset_function(name, isa.word, image.state)
+            functions.append(reset)
         parts = [
-            module_text([self._init(), self._run(kernels)], list(kernels.values()), sections.code),
+            module_text(functions, list(kernels.values()), sections.code),
             self._data(f"{name}.arguments", "internal constant", _array(self._arguments), isa.word.size),
         ]
+        if image.state is not None:
+            parts.append(self._data(f"{name}.initial", "internal constant", _array(initial), 4))
         for symbol, array in settings.self_test.arrays(name) if settings.self_test else ():
             parts.append(self._data(symbol, "constant", _array(array.tobytes()), max(array.itemsize, 4)))
         self._code = "\n".join(parts)
@@ -102,12 +109,14 @@ class Module:
 
     def _run(self, kernels: dict[Routine, _SharedFrame]) -> Function:
         image, word = self._image, self._isa.word
-        f = Function(f"{self._name}_run", word, [POINTER] * 3)
-        arena, sources, targets = f.parameters
+        has_state = image.state is not None
+        f = Function(f"{self._name}_{'step' if has_state else 'run'}", word, [POINTER] * (3 + has_state))
+        arena, *state, sources, targets = f.parameters
         arrays = [sources + n * word.size for n in range(len(image.inputs))]
         arrays += [targets + n * word.size for n in range(len(image.outputs))]
         starts: dict[int, Expr] = {Region.ARENA: arena, Region.CONSTANTS: Expr(f, POINTER, f"@{self._name}.constants")}
         starts |= {number: array.load(POINTER, aligned=True) for number, array in enumerate(arrays, Region.ARRAYS)}
+        starts |= dict(zip([Region.STATE], state, strict=False))
         regions = f.stack(word.times(Region.ARRAYS + len(arrays)))
         for number, start in starts.items():
             (regions + int(number) * word.size).store(start)

@@ -44,6 +44,7 @@ class Exported:
         self._blank = compiler.optimised(self._module.text(blank=True), self._machine, thorough=True)
         # C has no arrays of no elements.
         self.arena_bytes = max(image.arena_bytes, image.alignment)
+        self.state_bytes = 0 if image.state is None else image.state.initial.size
         self.io_bytes = sum(info.nbytes for info in (*image.inputs, *image.outputs))
         """The inputs and outputs, which are not in the arena."""
 
@@ -104,13 +105,14 @@ class Exported:
             object_stream.write(self.object_code)
 
     def to_json(self) -> dict[str, object]:
-        names = "name cpu isa arithmetic float_abi flash_bytes arena_bytes stack_bytes io_bytes model_hash"
+        names = "name cpu isa arithmetic float_abi flash_bytes arena_bytes state_bytes stack_bytes io_bytes model_hash"
         return {name: getattr(self, name) for name in names.split()}
 
     def __str__(self) -> str:
         sizes = [
             ("flash", self.flash_bytes, "code and constants"),
             ("arena", self.arena_bytes, "activations and scratch"),
+            *[("state", self.state_bytes, "kept between steps")] * bool(self.state_bytes),
             ("stack", self.stack_bytes, "at most"),
             ("inputs and outputs", self.io_bytes, "outside the arena"),
         ]

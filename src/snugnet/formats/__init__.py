@@ -11,7 +11,7 @@ from pathlib import Path
 from snugnet.errors import InputError, ModelError, UnsupportedError
 from snugnet.files import PathLike, read_bytes, write_bytes
 from snugnet.formats.detection import detect
-from snugnet.ir import Format, Model, Op, limits
+from snugnet.ir import Format, Model, Op, limits, ops
 
 SUFFIXES: dict[str, Format] = {
     ".tflite": "tflite",
@@ -103,6 +103,22 @@ def without_calls(model: Model) -> Model:
     from snugnet.formats.onnx.inlining import inline_functions
 
     return inline_functions(model)
+
+
+def running_form(model: Model) -> Model:
+    """The model as one graph, in which variables, recurrent layers, branches and loops are the IR's own operators.
+
+    It is the model itself if that has none of them. Otherwise no file holds it as it is.
+    """
+    if model.format == "torch" or not (model.others or any(isinstance(op, ops.Opaque) for op in model.graph)):
+        return model
+    form: Model = import_module(f"{__name__}.{model.format}.running").running_form(model)
+    return form
+
+
+def has_state(model: Model) -> bool:
+    """Whether a run may depend on the runs before it."""
+    return model.format == "tflite" and import_module(f"{__name__}.tflite.running").has_state(model)
 
 
 def _read_file(path: PathLike) -> bytes:

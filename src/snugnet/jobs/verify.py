@@ -9,8 +9,8 @@ from itertools import repeat
 
 from snugnet.data import PerChannel, Preprocessing, Sample, Source, read_samples
 from snugnet.errors import InputError
-from snugnet.formats import without_calls
-from snugnet.ir import Graph, Model, Op
+from snugnet.formats import has_state, running_form
+from snugnet.ir import Graph, Model, Op, ops
 from snugnet.jobs.arguments import require_model
 from snugnet.passes.pads.bounds import clamp_floor
 from snugnet.verification.stand_ins import cut_out_unrunnable
@@ -18,6 +18,10 @@ from snugnet.verification.trials import Trial
 from snugnet.verification.verdict import TOLERANCE, Verification
 from snugnet.verification.whole import by_reference, compare, interface_difference
 from snugnet.wording import counted
+
+_STEPS_FOR_EACH_RUN = 16
+_MOST_ROUNDS = 10_000
+"""A made-up count can keep a loop going for ever."""
 
 
 def verify(
@@ -41,6 +45,8 @@ def verify(
     folder or an iterable of these. Integers must be equal. A float may be off by `tolerance` times the sum of its own
     size and its tensor's root mean square. `runtime` is "litert", "micro" or "onnxruntime", in place of snugnet's
     reference. `mean` and the options after it prepare images, as in `run`.
+
+    A model with state gets its inputs in order, as one stream, with 16 made-up steps for each of `runs`.
     """
     require_model(first, "verify")
     require_model(second, "verify")
@@ -52,13 +58,19 @@ def verify(
     if difference := interface_difference(first.graph, second.graph):
         return Verification("the inputs and outputs", difference, tolerance)
 
+    if has_state(first) or has_state(second):
+        runs *= _STEPS_FOR_EACH_RUN
     if runtime is not None:
         from snugnet.verification.outside import compare_outside
 
         given = list(_samples(first.graph, (), input, preprocessing, runs, seed))
         return compare_outside(runtime, first, second, given, tolerance, made_up=input is None)
 
-    old, new, skipped = cut_out_unrunnable(without_calls(first), without_calls(second))
+    old, new, skipped = cut_out_unrunnable(running_form(first), running_form(second))
+    for graph in (*old.nested(), *new.nested()) if input is None else ():
+        for op in graph:
+            if isinstance(op, ops.While):
+                op.most_rounds = _MOST_ROUNDS
     samples = _samples(first.graph, skipped, input, preprocessing, runs, seed)
     verdict = compare(old, new, by_reference(old, new), samples, tolerance, made_up=input is None)
     if not skipped:

@@ -8,6 +8,7 @@ from snugnet.errors import UnsupportedError
 from snugnet.ir import Graph, Op, Value
 from snugnet.ir.ops import Composite, Deferred, Identity, Opaque
 from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Rule, rule
+from snugnet.passes.unrolling import CONTROL_RULES
 from snugnet.reference.refusals import branches
 
 
@@ -54,4 +55,4 @@ def _inline(op: Opaque, body: Graph, arguments: dict[Value, Value], edit: Editor
     return edit.replace_each(op, [Identity([copies[value]], rounding=op.rounding) for value in body.outputs])
 
 
-INLINING_RULES: list[Rule[Any]] = [inline_definition, inline_branch]
+INLINING_RULES: list[Rule[Any]] = [inline_definition, inline_branch, *CONTROL_RULES]

@@ -12,10 +12,13 @@ from snugnet.passes.pads.dialect import Preference
 from snugnet.passes.pipeline import Pipeline, Stage, rules
 from snugnet.passes.qdq import collapse_qdq
 from snugnet.passes.spelling.padding import padding_rule
+from snugnet.passes.unrolling import unroll_recurrence
 
 COLLAPSE_QDQ = Stage("collapse QDQ", collapse_qdq)
 
 INLINED = Pipeline("inlined", (rules("inline", [*FILE_CONSTANT_RULES, *INLINING_RULES]),))
+UNROLLED = Pipeline("unrolled", (rules("unroll", [*CONSTANT_RULES, unroll_recurrence]),))
+"""Without recurrent layers, loops and branches, as far as their counts and conditions are known."""
 COLLAPSED = Pipeline("collapsed", (COLLAPSE_QDQ,))
 FUSED = Pipeline(
     "fused", (rules("fold constants, pads and batch norms", [*CONSTANT_RULES, *PAD_RULES, *FUSION_RULES]),)

@@ -26,6 +26,7 @@ class Context:
         self.isa = isa
         self.stored = storage.stored
         self.blobs: list[Blob] = []
+        self.spares: dict[Op, list[Value]] = {}
         self._storage = storage
         self._chains = {chain.head: chain for chain in chains}
         self._specialize = specialize
@@ -41,6 +42,11 @@ class Context:
     def constant(self, data: Array) -> Place:
         self.blobs.append(Blob(data))
         return Place(self.blobs[-1])
+
+    def spare(self, op: Op, value: Value) -> Place:
+        """Room in the arena, while the operator's layer runs, for a tensor of fixed size that is in no graph."""
+        self.spares.setdefault(op, []).append(value)
+        return Place(value)
 
     def place(self, value: Value) -> Place:
         root, offset, _ = self._storage.home(value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from snugnet.errors import InputError, UnsupportedError
-from snugnet.formats import without_calls
+from snugnet.formats import running_form
 from snugnet.ir import Graph, Model, Shape, is_quantized, ops, validate
 from snugnet.ir.ops import Rounding
 from snugnet.passes.constants import CONSTANT_RULES
@@ -16,6 +16,8 @@ from snugnet.passes.pads.idle_taps import drop_idle_taps
 from snugnet.passes.pipeline import Pipeline, edits, rules
 from snugnet.passes.pipelines import COLLAPSE_QDQ
 from snugnet.passes.spelling.axes import reduce_adjacent_axes, work_on_last_axis
+from snugnet.passes.streaming import drop_oldest_frames_last
+from snugnet.passes.unrolling import inline_lone_step
 from snugnet.plan.float_form import FLOAT_RULES
 from snugnet.plan.tables import tabulate
 from snugnet.reference import refusal
@@ -45,7 +47,7 @@ def kernel_form(model: Model, arithmetic: str | None, shapes: Sequence[Shape | N
     Only kernels can run `tables`; without them the graph suits the reference too.
     """
     rounding = rounding_for(model, arithmetic)
-    graph = without_calls(model).graph.copy()
+    graph = running_form(model).graph.copy()
     graph.freeze_defaults()
     _set_input_shapes(graph, shapes)
     _TO_KERNELS.run(graph)
@@ -108,7 +110,7 @@ _TO_KERNELS = Pipeline(
     "to kernels",
     (
         COLLAPSE_QDQ,
-        rules("fold constants", CONSTANT_RULES),
+        rules("fold constants", [*CONSTANT_RULES, inline_lone_step, drop_oldest_frames_last]),
         edits(_refuse_what_cannot_run),
         edits(_make_channels_last),
         rules("fold pads", [*CONSTANT_RULES, *PAD_RULES, drop_idle_taps, _untranspose_left, _suit_axes_to_kernels]),

@@ -24,7 +24,8 @@ class Region(IntEnum):
     ARENA = 0
     CONSTANTS = 1
     TABLES = 2
-    ARRAYS = 3
+    STATE = 3
+    ARRAYS = 4
     """The caller's first input. Its other inputs and then its outputs follow, one region each."""
 
 
@@ -72,6 +73,36 @@ class Slot(NamedTuple):
     flipped: bool
 
 
+class Variable(NamedTuple):
+    """A tensor in the state."""
+
+    name: str
+    dtype: DType
+    slot: Slot
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.slot.shape) * self.dtype.itemsize
+
+    def read(self, block: Array) -> Array:
+        stored = block[self.slot.offset :][: self.nbytes]
+        return (stored ^ self._flip).view(self.dtype).reshape(self.slot.shape)
+
+    def write(self, block: Array, array: Array) -> None:
+        block[self.slot.offset :][: self.nbytes] = array.flatten().view("u1") ^ self._flip
+
+    @property
+    def _flip(self) -> int:
+        return 0x80 * self.slot.flipped
+
+
+class State(NamedTuple):
+    """What lasts from one run to the next: its bytes before the first, and the variables, ordered by their offsets."""
+
+    initial: Array
+    variables: tuple[Variable, ...]
+
+
 class Fallback(NamedTuple):
     """An operator, in no graph, that the reference runs. Its constant inputs have no slot."""
 
@@ -107,6 +138,7 @@ class Image(NamedTuple):
     """From one thread's scratch to the next."""
     fault_offset: int | None
     """The arena's 32-bit word in which a call that meets an index out of range leaves its number, counted from 1."""
+    state: State | None = None
 
     @property
     def fallbacks(self) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from snugnet.codegen.language import Type
 from snugnet.ir import Array, Op, Value
 from snugnet.plan import blocks
 from snugnet.plan.arena.layout import ArenaLayout
-from snugnet.plan.image import Call, Fallback, Image, Region, Slot, Span, TensorInfo
+from snugnet.plan.image import Call, Fallback, Image, Region, Slot, Span, State, TensorInfo, Variable
 from snugnet.plan.schedule import Schedule
 from snugnet.plan.steps import FAULT, Blob, Buffer
 
@@ -55,6 +56,7 @@ def link(schedule: Schedule, layout: ArenaLayout, constants: Constants) -> Image
         (Region.ARENA.value, layout.offsets),
         (Region.CONSTANTS.value, constants.offsets),
         (Region.TABLES.value, tables.offsets),
+        (Region.STATE.value, program.state.offsets),
     ):
         homes.update({buffer: (region, offset) for buffer, offset in offsets.items()})
     homes.update({root: (n, 0) for n, root in enumerate((*graph.inputs, *program.storage.output_roots), Region.ARRAYS)})
@@ -90,18 +92,34 @@ def link(schedule: Schedule, layout: ArenaLayout, constants: Constants) -> Image
         alignment=layout.alignment,
         scratch_stride=layout.scratch_stride,
         fault_offset=layout.size if can_fail else None,
+        state=_state(schedule, homes),
     )
 
 
-def _fallback(op: Op, schedule: Schedule, homes: dict[Buffer, tuple[int, int]]) -> Fallback:
+def _slot(schedule: Schedule, homes: dict[Buffer, tuple[int, int]], value: Value) -> Slot:
+    """Only kernels space a tensor out by a pitch."""
     storage = schedule.program.storage
+    root, offset, _ = storage.home(value)
+    region, start = homes[root]
+    flipped = storage.stored(value) != Type.of(value.dtype)
+    return Slot(region, start + offset * value.dtype.itemsize, schedule.shapes[value], flipped)
 
-    def slot(value: Value) -> Slot:
-        """Only kernels space a tensor out by a pitch."""
-        root, offset, _ = storage.home(value)
-        region, start = homes[root]
-        flipped = storage.stored(value) != Type.of(value.dtype)
-        return Slot(region, start + offset * value.dtype.itemsize, schedule.shapes[value], flipped)
+
+def _state(schedule: Schedule, homes: dict[Buffer, tuple[int, int]]) -> State | None:
+    layout = schedule.program.state
+    if not layout.variables:
+        return None
+    variables = tuple(
+        Variable(each.name, each.old.dtype, _slot(schedule, homes, each.old)) for each in layout.variables
+    )
+    state = State(blocks.allocate(layout.size), variables)
+    for variable, each in zip(variables, layout.variables, strict=True):
+        variable.write(state.initial, each.initial)
+    return state
+
+
+def _fallback(op: Op, schedule: Schedule, homes: dict[Buffer, tuple[int, int]]) -> Fallback:
+    storage, slot = schedule.program.storage, partial(_slot, schedule, homes)
 
     def detached(value: Value) -> Value:
         root, offset, _ = storage.home(value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any, TypeVar
 
 from snugnet.discovery import import_all
@@ -44,6 +45,8 @@ def fuses(function: Fusion) -> Fusion:
 
 def lowerings_of(kind: type[Op]) -> list[Callable[[Any, Context], Lowered | None]]:
     import_all("snugnet.plan.layers")
+    # It makes a whole program of a body, and so stands above the other layers.
+    import_module("snugnet.plan.recurrence")
     return [function for base in kind.__mro__ for function in _LOWERINGS.get(base, ())]
 
 

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 from snugnet.codegen.isa import Isa
 from snugnet.ir import Graph, Op, Value, ops
+from snugnet.ir.state import variables_of
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import chains
 from snugnet.plan.layers.movement import lower_copy
 from snugnet.plan.lowering import lower
 from snugnet.plan.shapes import ShapeRules
+from snugnet.plan.state import StateLayout, keeping_layer
 from snugnet.plan.steps import Blob, Layer, NeedsFixedShapes
 from snugnet.plan.storage import Storage
 
@@ -26,6 +28,7 @@ class Program:
     lifetimes: dict[Value, tuple[int, int]]
     """The first and the last layer that touch each root in the arena."""
     shapes: ShapeRules
+    state: StateLayout
 
     @classmethod
     def of(cls, graph: Graph, isa: Isa, specialize: bool = True, copied: Collection[Op] = ()) -> Program:
@@ -35,7 +38,7 @@ class Program:
             unknown = any(value.shape is None or (not is_open and not value.type.is_static) for value in op.outputs)
             if unknown or (is_open and isinstance(op, ops.Deferred | ops.ShapeOf | ops.Opaque)):
                 raise NeedsFixedShapes
-        grouped = chains(graph)
+        grouped = [chain for chain in chains(graph) if not isinstance(chain.head, ops.WriteState)]
         storage = Storage(graph, grouped, isa.byte, copied)
         context = Context(isa, storage, grouped, specialize)
         layers = lower(grouped, context)
@@ -45,8 +48,17 @@ class Program:
             if root.producer is None
         ]
         layers += [Layer.of([op], lower_copy(op, context)) for op in copies]
-        lifetimes = _lifetimes(layers, storage, outside={*graph.inputs, *storage.output_roots})
-        return cls(graph, isa, storage, layers, context.blobs, lifetimes, ShapeRules(graph.inputs, [*graph, *copies]))
+        variables = variables_of(graph)
+        spans = _lifetimes(layers, storage, outside={*graph.inputs, *storage.output_roots})
+        for root in spans.keys() & {storage.home(variable.new).root for variable in variables}:
+            spans[root] = spans[root][0], len(layers)
+        state = StateLayout.of(variables, storage, layers, spans, isa.lanes)
+        layers += [keeping_layer(state, storage, context)] if variables else []
+        lifetimes = {root: span for root, span in spans.items() if root not in state.offsets}
+        spares = {v: (n, n) for n, layer in enumerate(layers) for op in layer.ops for v in context.spares.get(op, ())}
+        lifetimes = dict(sorted((lifetimes | spares).items(), key=lambda entry: entry[1][0]))
+        shapes = ShapeRules(graph.inputs, [*graph, *copies], spares)
+        return cls(graph, isa, storage, layers, context.blobs, lifetimes, shapes, state)
 
     @property
     def fallbacks(self) -> list[Layer]:

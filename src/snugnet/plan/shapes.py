@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import cast
 
@@ -16,9 +16,9 @@ Rule = Callable[[list[Sizes]], Sequence[object]]
 class ShapeRules:
     """For `inputs` and operators in running order. What is fixed in the graph is worked out once."""
 
-    def __init__(self, inputs: Sequence[Value], operators: Sequence[Op]) -> None:
+    def __init__(self, inputs: Sequence[Value], operators: Sequence[Op], spares: Iterable[Value] = ()) -> None:
         self._inputs = inputs
-        values = [*inputs, *(value for op in operators for value in (*op.inputs, *op.outputs))]
+        values = [*inputs, *spares, *(value for op in operators for value in (*op.inputs, *op.outputs))]
         self._fixed = {value: value.sizes for value in values if value.type.is_static}
         self._rules = [
             (op, _rule(op)) for op in operators if any(v not in self._fixed for v in (*op.inputs, *op.outputs))

@@ -12,9 +12,14 @@ from typing import NamedTuple
 
 from snugnet.codegen.language import Type
 from snugnet.ir import Graph, Op, Shape, Value, ops
+from snugnet.ir.memory import activation_bytes
+from snugnet.ir.state import Variable, variables_of
 from snugnet.ir.types import element_count
 from snugnet.plan.fusion import Chain
 from snugnet.plan.kinds import has_float_kernel, has_kernel, is_depthwise
+
+_FEW_FRAME_BYTES = 256
+"""What a streaming buffer may add to the state, if that is more than its variable has."""
 
 
 class Home(NamedTuple):
@@ -33,6 +38,7 @@ class Storage:
         self._homes: dict[Value, Home] = {}
         self._outputs = set(graph.outputs)
         self._external = set(graph.inputs)
+        self._pinned: set[Value] = set()
         self._wholes: dict[Value, Value] = {}
         self._pitchable = {c.output for c in chains if _writes_with_pitch(c)}
         self.output_roots: list[Value] = []
@@ -42,15 +48,22 @@ class Storage:
             if isinstance(op, ops.View | ops.Identity):
                 self._parents[op.output] = Home(op.input)
                 self._wholes[op.output] = self._whole(op.input)
+        variables = variables_of(graph)
+        self._pinned.update(variable.old for variable in variables)
         for value in graph.outputs:
             whole = self._whole(value)
             self.output_roots.append(whole if self._is_free(whole) else Value(value.name, value.type))
             self._external.add(self.output_roots[-1])
+        for variable in variables:
+            self._place_variable(variable)
         for op in graph:
             if isinstance(op, ops.Concat) and op.activation is ops.Activation.NONE and op not in copied:
                 self._place_parts(op)
             elif isinstance(op, ops.Split | ops.Slice):
                 self._place_slices(op)
+        layers = (op for op in graph if isinstance(op, ops.Recurrence))
+        # A body is planned by itself, with its inputs and outputs in their own types.
+        self._unflipped = self._external | {self.home(v).root for op in layers for v in (*op.inputs, *op.outputs)}
 
     def home(self, value: Value) -> Home:
         trail = []
@@ -65,7 +78,7 @@ class Storage:
 
     def stored(self, value: Value) -> Type:
         root = self.home(value).root
-        is_inner_byte = value.dtype.kind in "iu" and value.dtype.itemsize == 1 and root not in self._external
+        is_inner_byte = value.dtype.kind in "iu" and value.dtype.itemsize == 1 and root not in self._unflipped
         return self._byte if is_inner_byte and root.data is None else Type.of(root.dtype)
 
     def _whole(self, value: Value) -> Value:
@@ -73,7 +86,34 @@ class Storage:
         return self._wholes.get(value, value)
 
     def _is_free(self, value: Value) -> bool:
-        return value.data is None and value not in self._external and value not in self._parents
+        return value.data is None and not any(value in taken for taken in (self._external, self._pinned, self._parents))
+
+    def _place_variable(self, variable: Variable) -> None:
+        """A streaming buffer starts with its variable. Any other new value has its own bytes."""
+        new, (buffer, start) = self._whole(variable.new), self._buffer_of(variable) or (None, 0)
+        self._parents[variable.write.output] = Home(variable.old)
+        if buffer is None:
+            self._pinned.add(new)
+            return
+        self._parents[variable.old] = Home(buffer)
+        self._pinned.add(buffer)
+        if self._is_free(new):
+            self._parents[new] = Home(buffer, start)
+
+    def _buffer_of(self, variable: Variable) -> tuple[Value, int] | None:
+        """The variable joined with a few new frames, and the element at which the variable's next value starts."""
+        cut = self._whole(variable.new).producer
+        if not isinstance(cut, ops.Slice) or not isinstance(join := self._whole(cut.input).producer, ops.Concat):
+            return None
+        buffer, size, starts = join.output, variable.initial.nbytes, _starts(cut)
+        if self._whole(join.input) is not variable.old or join.activation is not ops.Activation.NONE or not starts:
+            return None
+        homes = _part_of(buffer, join.axis, 0), _part_of(cut.input, *starts[0])
+        if not buffer.type.is_static or buffer.dtype != variable.old.dtype or not self._is_free(buffer):
+            return None
+        is_small = activation_bytes(buffer) <= size + max(size, _FEW_FRAME_BYTES)
+        is_flat = all(home is not None and home.pitch is None for home in homes)
+        return (buffer, homes[1].offset) if is_small and is_flat and homes[1] else None
 
     def _place_parts(self, op: ops.Concat) -> None:
         start = 0

@@ -129,7 +129,7 @@ def interpolate(table: Array, x: Array) -> Array:
     return np.asarray(table[index] + ((slope * (x & 127) + 64) >> 7))
 
 
-def _sigmoid_samples() -> Array:
+def sigmoid_samples() -> Array:
     """65536 · sigmoid(i / 24), each raised by half of what its chord misses at the midpoint."""
     curve = 65536 / (1 + np.exp(-np.arange(513) / 48))
     samples, midpoints = curve[::2], curve[1::2]
@@ -138,14 +138,20 @@ def _sigmoid_samples() -> Array:
     return np.asarray(table)
 
 
-def _sigmoid_segments(x: Array, scale: float, bits: int) -> tuple[Array, Array, Array]:
-    """Where int16 x is negative, where it lies beyond the samples, and its magnitude's sigmoid · 2^(16 + bits)."""
+def curve_factor(scale: float) -> tuple[int, int]:
+    """The factor and the right shift that take an int16 value to 12288 times its real one."""
     factor, shift = scale * 4096 * 3, 0
     while factor <= 32767 / 2 and shift <= 30:
         factor, shift = factor * 2, shift + 1
-    position = (x * int(min(factor, 2.0**31)) + (1 << shift >> 1)) >> shift
+    return int(min(factor, 2.0**31)), shift
+
+
+def _sigmoid_segments(x: Array, scale: float, bits: int) -> tuple[Array, Array, Array]:
+    """Where int16 x is negative, where it lies beyond the samples, and its magnitude's sigmoid · 2^(16 + bits)."""
+    factor, shift = curve_factor(scale)
+    position = (x * factor + (1 << shift >> 1)) >> shift
     index, rest = np.divmod(np.abs(position), 1 << bits)
-    table, inside = _sigmoid_samples(), np.minimum(index, 254)
+    table, inside = sigmoid_samples(), np.minimum(index, 254)
     return position < 0, index > 254, (table[inside] << bits) + rest * (table[inside + 1] - table[inside])
 
 

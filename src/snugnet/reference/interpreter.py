@@ -26,6 +26,12 @@ def evaluate_all(graph: Graph, inputs: Sequence[Array]) -> dict[Value, Array]:
     return known | {value: _array_of(value, known) for value in graph.outputs}
 
 
+def evaluate_body(graph: Graph, arguments: Sequence[Array]) -> list[Array]:
+    """The outputs of a graph within an operator, which has checked the arguments' types. They may be views."""
+    known = _run(graph, graph.defaults | dict(zip(graph.inputs, arguments, strict=True)), keep_all=False)
+    return [_array_of(value, known) for value in graph.outputs]
+
+
 def evaluate_op(op: Op, arrays: Sequence[Array]) -> list[Array]:
     """One operator's outputs, C-ordered and perhaps views of its inputs.
 

@@ -24,6 +24,11 @@ def refusal(op: Op) -> str | None:
     for value in (*op.inputs, *op.outputs):
         if value.dtype.kind not in "biuf":
             return f"tensor {value.name!r} has a type that snugnet does not compute with"
+    if isinstance(op, ops.Control):
+        held = (each for body in op.bodies for each in body)
+        return next((f"it holds {each.label}: {reason}" for each in held if (reason := refusal(each))), None)
+    if isinstance(op, ops.StateAccess):
+        return None
     if op.moves_data or isinstance(op, ops.Deferred | ops.ShapeOf | ops.Fill | ops.Cast | ops.ArgReduce):
         return None
     if is_quantized(op.output) and not _only_picks(op) and not all(0 < s < math.inf for s in op.output.q.scales):

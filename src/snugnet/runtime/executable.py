@@ -103,9 +103,10 @@ class Executable:
             words += record + [0] * (ARRAY_WORDS - len(record))
         return words
 
-    def attach(self, arena: Array, workers: Workers | None) -> None:
+    def attach(self, arena: Array, state: Array, workers: Workers | None) -> None:
         """Use this memory and these threads from now on."""
-        self._arena = arena
+        self._arena, self._state = arena, state
+        self._words[Region.STATE] = blocks.address(state)
         if (offset := self.image.fault_offset) is not None:
             self._fault = arena[offset : offset + 4].view(np.int32)
         self._control[Control.ARENA] = self._words[Region.ARENA] = blocks.address(arena)
@@ -114,7 +115,7 @@ class Executable:
             self._control[Control.NAP_LOCK] = workers.nap_lock
 
     def detach(self) -> None:
-        self._arena, self._fault = _NOTHING, np.zeros(1, np.int32)
+        self._arena, self._state, self._fault = _NOTHING, _NOTHING, np.zeros(1, np.int32)
 
     def _call_with_python(self, *arrays: Array) -> bool:
         """With fallbacks the native entry only checks the arrays and notes their addresses."""
@@ -154,7 +155,8 @@ class Executable:
             self._tensor(slot, value.dtype, arrays)[...] = _as_stored(slot, result)
 
     def _tensor(self, slot: Slot, dtype: DType, arrays: Sequence[Array]) -> Array:
-        block = self._arena if slot.region == Region.ARENA else arrays[slot.region - Region.ARRAYS]
+        own = self._state if slot.region == Region.STATE else self._arena
+        block = own if slot.region < Region.ARRAYS else arrays[slot.region - Region.ARRAYS]
         return np.ndarray(slot.shape, dtype, block.reshape(-1).view(np.uint8), slot.offset)
 
 

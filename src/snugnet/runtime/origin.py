@@ -48,12 +48,12 @@ class Origin:
 
     def graph_digest(self) -> bytes | None:
         """Of all that the model computes, for one that no single file holds."""
-        from snugnet.formats import without_calls
+        from snugnet.formats import running_form
         from snugnet.ir.flat import FlatPickler
 
         if len(self.model.graph) < _FEWEST_CACHED_OPERATORS:
             return None
-        graph, digest = without_calls(self.model).graph.copy(), hashlib.sha256(self.model.format.encode())
+        graph, digest = running_form(self.model).graph.copy(), hashlib.sha256(self.model.format.encode())
         graph.forget_sources()
         FlatPickler(SimpleNamespace(write=digest.update), protocol=5).dump(graph)
         return digest.digest()

@@ -20,6 +20,7 @@ from snugnet.plan.image import Shapes, Sizes
 from snugnet.runtime.executable import Executable
 from snugnet.runtime.origin import Origin
 from snugnet.runtime.plans import Plans
+from snugnet.runtime.state import Memory
 from snugnet.runtime.workers import Workers
 
 # What only planning needs is imported late, so that a cached image opens quickly.
@@ -62,6 +63,7 @@ class Session:
         self._names = [info.name for info in self.inputs]
         self._lock = threading.Lock()
         self._arena = blocks.allocate(0)
+        self._memory = Memory()
         self._workers: Workers | None = None
         self._active: Executable | None = None
         self._call: Callable[..., bool] = _decline
@@ -87,6 +89,12 @@ class Session:
                     return results
             return self._run_checked(inputs, out)
 
+    def reset(self) -> None:
+        """Forget all runs so far. Only a model with state remembers any."""
+        with self._lock:
+            self._require_open()
+            self._memory.restore({})
+
     def _run_checked(self, inputs: Arrays, out: Arrays | None) -> list[Array]:
         """For a new shape, for arrays that native code cannot take as they are, and for mistakes."""
         from snugnet.runtime.arrays import checked_outputs
@@ -95,9 +103,7 @@ class Session:
         plan = self._activate(tuple(array.shape for array in arrays))
         names = [info.name for info in self.outputs]
         if not isinstance(plan, Executable):
-            from snugnet.reference import evaluate
-
-            results = evaluate(plan, arrays)
+            results = self._memory.evaluate(plan, arrays)
             targets = results if out is None else checked_outputs(out, names, [(r.shape, r.dtype) for r in results])
         else:
             targets = self._new_outputs() if out is None else checked_outputs(out, names, plan.outputs)
@@ -136,7 +142,8 @@ class Session:
                     self._arena = blocks.allocate(plan.image.arena_bytes + spare)
                 if self._workers is None and self.threads > 1:
                     self._workers = Workers(self.threads - 1, self._isa)
-                plan.attach(self._arena, self._workers)
+                self._memory.lay_out(plan.image.state)
+                plan.attach(self._arena, self._memory.block, self._workers)
                 self._results = plan.outputs
                 self._active, self._call = plan, plan.call
             used = max(self._stats.arena_bytes, plan.image.arena_bytes if isinstance(plan, Executable) else 0)
@@ -160,8 +167,12 @@ class Session:
             if not isinstance(plan, Executable) or not isinstance(schedule, Schedule):
                 raise UnsupportedError("the model's shapes depend on its inputs' values, so it has no layers to time")
             arrays += self._new_outputs()
-            plan.call(*arrays)
-            return time_layers(plan, schedule, arrays, seconds)
+            state = self._memory.values()
+            try:
+                plan.call(*arrays)
+                return time_layers(plan, schedule, arrays, seconds)
+            finally:
+                self._memory.restore(state)
 
     def close(self) -> None:
         """End the workers and free the memory. Dropping the session does the same."""
@@ -170,7 +181,7 @@ class Session:
             if self._workers is not None:
                 self._workers.close()
             self._plans = self._workers = None
-            self._arena = blocks.allocate(0)
+            self._arena, self._memory = blocks.allocate(0), Memory()
 
     def __enter__(self) -> Self:
         return self
@@ -178,8 +189,13 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple[Callable[[], Session], tuple[()]]:
-        return partial(Session, self._require_open().origin.portable(), self.threads, self._arithmetic), ()
+    def __reduce__(self) -> tuple[Callable[[], Session], tuple[()], dict[str, Array] | None]:
+        with self._lock:
+            model, state = self._require_open().origin.portable(), self._memory.values()
+        return partial(Session, model, self.threads, self._arithmetic), (), state or None
+
+    def __setstate__(self, state: dict[str, Array]) -> None:
+        self._memory.restore(state)
 
     def __repr__(self) -> str:
         return f"<snugnet.Session: {self.isa}, {self.arithmetic} arithmetic, threads={self.threads}>"

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from snugnet.data import Sample
 from snugnet.errors import SnugnetError, UnsupportedError
-from snugnet.ir import Array, Graph, Shape, Value
+from snugnet.ir import Array, Graph, Shape, Value, ops
 from snugnet.progress import track
 from snugnet.reference import evaluate_op
 from snugnet.verification.lockstep import Store, interleave, twins
@@ -100,7 +100,11 @@ def by_reference(first: Graph, second: Graph) -> Comparison:
     for pair in pairs:
         due.setdefault(max(place.get(value, -1) for value in pair), []).append(pair)
 
+    state: dict[tuple[bool, str], Array] = {}
+
     def run(inputs: Sequence[Array]) -> Iterator[tuple[Pair, Array, Array]]:
+        """Each model's variables last to the next call."""
+        before = dict(state)
         store = Store(value for group in (*(op.inputs for op in steps), *pairs) for value in group)
         for graph in (first, second):
             for value, array in (*zip(graph.inputs, inputs, strict=True), *graph.defaults.items()):
@@ -114,6 +118,10 @@ def by_reference(first: Graph, second: Graph) -> Comparison:
                     if op in first:
                         raise
                     raise SecondFailed(f"only the first model runs: {error}") from None
+                if isinstance(op, ops.WriteState):
+                    state[op in first, op.variable] = results[0]
+                elif isinstance(op, ops.ReadState):
+                    results = [before.get((op in first, op.variable), results[0])]
                 for value, array in zip(op.outputs, results, strict=True):
                     store.put(value, array)
             for pair in due.get(step, ()):

@@ -19,6 +19,8 @@ from snugnet.ir.ops.arithmetic import (
     Unary,
 )
 from snugnet.ir.ops.base import Activation, Int8Form, Op, Rounding
+from snugnet.ir.ops.cells import Cell, LstmCell, TimeFilter
+from snugnet.ir.ops.control import Control, If, Recurrence, While
 from snugnet.ir.ops.foreign import Composite, Deferred, Opaque
 from snugnet.ir.ops.movement import (
     Concat,
@@ -36,6 +38,7 @@ from snugnet.ir.ops.movement import (
 )
 from snugnet.ir.ops.normalisation import L2Norm
 from snugnet.ir.ops.resampling import BatchToSpace, DepthToSpace, Resize, SpaceToBatch, SpaceToDepth
+from snugnet.ir.ops.state import ReadState, StateAccess, WriteState
 from snugnet.ir.ops.views import Flatten, Reshape, Squeeze, Unsqueeze, View
 from snugnet.ir.ops.window import (
     AveragePool,
@@ -60,8 +63,10 @@ __all__ = [
     "BatchToSpace",
     "Binary",
     "Cast",
+    "Cell",
     "Composite",
     "Concat",
+    "Control",
     "Conv",
     "ConvTranspose",
     "Convolution",
@@ -77,8 +82,10 @@ __all__ = [
     "Gather",
     "GatherNd",
     "Identity",
+    "If",
     "Int8Form",
     "L2Norm",
+    "LstmCell",
     "MatMul",
     "MaxPool",
     "Op",
@@ -86,6 +93,8 @@ __all__ = [
     "Pad",
     "Pool",
     "Quantize",
+    "ReadState",
+    "Recurrence",
     "Reduce",
     "Reshape",
     "Resize",
@@ -101,12 +110,16 @@ __all__ = [
     "Split",
     "Squeeze",
     "Stack",
+    "StateAccess",
     "Tile",
+    "TimeFilter",
     "Transpose",
     "Unary",
     "Unsqueeze",
     "View",
     "WeightLayout",
+    "While",
     "Windowed",
+    "WriteState",
     "same_pads",
 ]

@@ -10,9 +10,10 @@ from typing import cast
 from snugnet.consumers.onnx_runtime import NEWEST_OPSET
 from snugnet.data import PerChannel, Preprocessing, Source
 from snugnet.errors import InputError
-from snugnet.formats import without_calls
+from snugnet.formats import running_form, without_calls
 from snugnet.formats.read_back import read_back
 from snugnet.ir import Format, Graph, Model
+from snugnet.ir.state import expose_state
 from snugnet.jobs.arguments import preference, require_model
 from snugnet.jobs.convert.sizes import InputShapes, fix_sizes
 from snugnet.jobs.convert.smaller import measure_within_limits
@@ -79,16 +80,18 @@ def convert(
     _check_opset(opset, wanted)
     source = model.format
     if wanted != source or calibration is not None or opset is not None:
-        model = without_calls(model)
+        model = running_form(model) if wanted != source else without_calls(model)
     if wanted != source:
         refuse_opaque(op for op in model.graph if not may_be_inlined(op))
     if input_shape is not None or wanted != source:
         model = model.copy()
         model.graph.freeze_defaults()
         fix_sizes(model.graph, input_shape, required=wanted == "tflite" != source)
+    if wanted != source:
+        expose_state(model.graph)
     if wanted == "tflite" != source:
         use_float32(model.graph)
-    if wanted != source and any(map(may_be_inlined, model.graph)):
+    if wanted != source and any(may_be_inlined(op) or op.subgraphs for op in model.graph):
         INLINED.run(model.graph)
         refuse_opaque(model.graph)
 

@@ -12,11 +12,11 @@ from snugnet.formats.read_back import read_back
 from snugnet.ir import Format, Graph, Model, ops
 from snugnet.ir.orders import Order
 from snugnet.passes.constants import FILE_CONSTANT_RULES
-from snugnet.passes.engine import apply_rules
+from snugnet.passes.engine import Trace, apply_rules
 from snugnet.passes.inlining import inline_definition
 from snugnet.passes.layout import to_channels_first, to_channels_last
 from snugnet.passes.pipeline import Pipeline, Stage, edits, rules
-from snugnet.passes.pipelines import COLLAPSED, FUSED
+from snugnet.passes.pipelines import COLLAPSED, FUSED, UNROLLED
 from snugnet.passes.pixel_shuffles import recognise_pixel_shuffle
 from snugnet.passes.spelling.onnx import TO_ONNX
 from snugnet.passes.spelling.onnx_runtime import move_before_dequantising, pool_in_floor_mode
@@ -52,8 +52,11 @@ def refuse_opaque(operators: Iterable[ops.Op]) -> None:
 def run_stages(original: Graph, format: Format, turn_interface: bool, opset: int | None = None) -> Stages:
     fused = original.copy()
     float_reasons = COLLAPSED.run(fused).reasons()
+    kept = UNROLLED.run(fused) if any(op.subgraphs for op in fused) else Trace()
     FUSED.run(fused)
     for op in fused:
+        if isinstance(op, ops.Control):
+            raise UnsupportedError(f"cannot convert {op.label}: {'; '.join(kept.reasons(op)) or 'it holds a graph'}")
         if reason := _obstacle(op, fused):
             raise UnsupportedError(f"cannot convert {op.label}: {reason}")
 

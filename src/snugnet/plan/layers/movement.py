@@ -52,9 +52,9 @@ class _Shared:
         return []
 
 
-@lowers(ops.View, ops.Identity)
+@lowers(ops.View, ops.Identity, ops.StateAccess)
 def lower_view(op: Op, context: Context) -> Lowered:
-    """`Storage` has given the output its input's bytes."""
+    """`Storage` has given the output its input's bytes, or a variable's. See also `plan.state`."""
     return _Shared()
 
 

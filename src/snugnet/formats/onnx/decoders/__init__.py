@@ -11,7 +11,7 @@ from onnx import NodeProto
 
 from snugnet.errors import UnsupportedError
 from snugnet.formats.onnx import protos
-from snugnet.formats.onnx.decoders import arithmetic, definitions, movement, quantised, window
+from snugnet.formats.onnx.decoders import arithmetic, definitions, movement, quantised, recurrent, window
 from snugnet.formats.onnx.decoders.node import DECODERS, Decoder, Node, NotModelled, NotYet
 from snugnet.formats.onnx.records import NodeRecord
 from snugnet.ir import Op, Value, ops
@@ -51,6 +51,8 @@ def unmodelled(record: NodeRecord, inputs: Sequence[Value], reason: str) -> ops.
     """A node that is written back as it is. Raises ModelError if it has a definition that its inputs contradict."""
     proto = record.proto
     fields: dict[str, Any] = {"type_name": proto.op_type, "reason": reason, "name": proto.name, "source": record}
+    if recurrent.is_layer(record, inputs):
+        return ops.Composite(list(inputs), define=partial(recurrent.define, record), **fields)
     if definitions.has_definition(record, inputs):
         return ops.Composite(list(inputs), define=partial(definitions.define, record), **fields)
     return ops.Opaque(list(inputs), **fields)

@@ -1,0 +1,65 @@
+"""Functions of a 16-bit tensor that are computed, since a table of every value would take 128 KiB."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from snugnet.codegen.kernel import Frame
+from snugnet.codegen.kernels.epilogue import centred
+from snugnet.codegen.kernels.formulas import Plain, Quantized
+from snugnet.codegen.kernels.scaling import Scaling
+from snugnet.codegen.language import I32, Expr, Type, concat
+from snugnet.ir import Array
+from snugnet.reference.approximations import sigmoid_samples
+
+
+def segments() -> Array:
+    """For the pointer `segments`: each sample of the sigmoid, with the rise to the next in the upper half."""
+    samples = sigmoid_samples()
+    return np.asarray(samples | np.diff(samples, append=samples[-1]) << 16, np.int32)
+
+
+def _interpolated(k: Frame, position: Expr, bits: int) -> Expr:
+    magnitude = position.max(-position)
+    offsets = (magnitude >> bits).min(255) * 4
+    entries = concat([(k.pointer("segments") + k.index(each)).load(I32, aligned=True) for each in offsets.parts(1)])
+    return ((entries & 0xFFFF) << bits) + (magnitude & (1 << bits) - 1) * (entries >> 16)
+
+
+def sigmoid(k: Frame, position: Expr) -> Expr:
+    """32768 · sigmoid(position / 12288), as TFLite computes it."""
+    upper = (_interpolated(k, position, 9) + 512 >> 10).min(32767)
+    return (position < 0).select(32768 - upper, upper)
+
+
+def tanh(k: Frame, position: Expr) -> Expr:
+    """32768 · tanh(position / 12288), as TFLite computes it."""
+    upper = (_interpolated(k, position, 8) + 128 >> 8) - 32768
+    return (position < 0).select(-upper, upper)
+
+
+@dataclass(frozen=True)
+class Curve(Plain):
+    """Pointer: `segments`. The numbers `factor`, `half` and `shift` turn the operand into a position."""
+
+    is_tanh: bool
+
+    def lanes(self, k: Frame, operands: Sequence[Type]) -> int:
+        return k.isa.lanes
+
+    def compute(self, k: Frame, *operands: Expr) -> Expr:
+        position = centred(k, operands[0], "first") * k.integer("factor") + k.integer("half") >> k.integer("shift")
+        return (tanh if self.is_tanh else sigmoid)(k, position).to(self.type)
+
+
+@dataclass(frozen=True)
+class Requantize(Quantized):
+    """Numbers under `rescale`."""
+
+    scaling: Scaling
+
+    def compute(self, k: Frame, *operands: Expr) -> Expr:
+        return self.scaling.apply_numbers(k, centred(k, operands[0], "first"), "rescale")

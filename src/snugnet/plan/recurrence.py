@@ -1,0 +1,99 @@
+"""A recurrent layer: its body is planned once, and its calls are repeated for every step with other addresses."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from snugnet.ir import Graph, Value, limits, ops, validate
+from snugnet.passes.constants import CONSTANT_RULES
+from snugnet.passes.engine import Declined, apply_rules
+from snugnet.plan.context import Context
+from snugnet.plan.layers.strided import Located, Mapper
+from snugnet.plan.lowering import Lowered, lowers
+from snugnet.plan.program import Program
+from snugnet.plan.schedule import Schedule
+from snugnet.plan.steps import Buffer, NeedsFixedShapes, Place, Sizing, Step
+from snugnet.plan.tables import tabulate
+
+
+def _specialised_body(op: ops.Recurrence) -> tuple[Graph, list[Value]]:
+    """With the layer's sizes and constants, and the further tensors that it still takes."""
+    body, own, captured = op.body.copy(), 1 + len(op.carried), []
+    for position, (inner, outer) in enumerate(zip(body.inputs, op.inputs, strict=True)):
+        inner.type = outer.type.with_shape(outer.shape and outer.shape[position == 0 :])
+        if not inner.type.is_static:
+            raise NeedsFixedShapes
+        if position >= own and outer.data is None:
+            captured.append(outer)
+        elif position >= own:
+            inner.data = outer.data
+    body.inputs = [value for value in body.inputs if value.data is None]
+    for value in (value for inner in body for value in inner.outputs):
+        value.type = value.type.with_shape(None)
+    validate(body)
+    apply_rules(body, CONSTANT_RULES)
+    tabulate(body)
+    return body, captured
+
+
+@lowers(ops.Recurrence)
+def lower_recurrence(op: ops.Recurrence, context: Context) -> Lowered:
+    body, captured = _specialised_body(op)
+    program = Program.of(body, context.isa)
+    for layer in program.fallbacks:
+        return Declined(f"it holds {layer.label}, and {layer.reason}")
+    context.blobs += program.blobs
+    for root in program.lifetimes:
+        context.spare(op, root)
+    spares = [context.spare(op, Value(value.name, value.type)) for value in body.outputs[1:]]
+    given, results = (
+        [Located.of(value, context) for value in end] for end in (op.inputs[: 1 + len(op.carried)], op.outputs)
+    )
+    return _Repeated(
+        op, program, given, list(map(context.place, captured)), results, spares, Mapper(context, op.outputs[1])
+    )
+
+
+@dataclass(frozen=True)
+class _Repeated:
+    """The first carried tensor goes from one row of the history to the next. Each other takes turns between its
+    output and a spare, so that the last step writes the output."""
+
+    op: ops.Recurrence
+    program: Program
+    given: list[Located]
+    captured: list[Place]
+    results: list[Located]
+    spares: list[Place]
+    mapper: Mapper
+
+    def steps(self, sizing: Sizing) -> list[Step]:
+        body, (sequence, *initial), (history, *final) = self.program.graph, self.given, self.results
+        count = sizing.shapes[sequence.value][0]
+        schedule = Schedule(self.program, [value.sizes for value in body.inputs], sizing.threads)
+        once = [step for own in schedule.steps for step in own]
+        if count * len(once) > limits.MAX_OPERATORS:
+            self.op.fail(f"its {count:,} steps come to more than {limits.MAX_OPERATORS:,} calls")
+
+        def row(tensor: Located, index: int) -> Place:
+            return tensor.place.plus(index * math.prod(sizing.shapes[tensor.value][1:]) * tensor.type.size)
+
+        steps, carried = [], [each.place for each in initial]
+        ends: list[Buffer] = [*body.inputs, *self.program.storage.output_roots]
+        for done, index in enumerate(range(count)[:: -1 if self.op.reverse else 1]):
+            others = [each.place for each in final[1:]] if (count - done) % 2 else self.spares
+            written = [row(history, index), *others]
+            places = dict(zip(ends, [row(sequence, index), *carried, *self.captured, *written], strict=True))
+            steps += [_moved(step, places) for step in once]
+            carried = written
+        hidden = final[0].view(sizing)
+        return steps + self.mapper.copy(hidden._replace(place=carried[0]), hidden, sizing)
+
+
+def _moved(step: Step, places: dict[Buffer, Place]) -> Step:
+    pointers = {
+        name: places[place.buffer].plus(place.offset) if place.buffer in places else place
+        for name, place in step.pointers.items()
+    }
+    return step._replace(pointers=pointers)

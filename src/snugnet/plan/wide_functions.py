@@ -1,0 +1,23 @@
+"""Which functions of a 16-bit tensor have a kernel of their own. The others become tables of 65,536 entries."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from snugnet.ir import Op, has_scale, ops
+from snugnet.reference.approximations import curve_factor
+from snugnet.reference.quantization import has_quantization, uses_fixed_point
+
+
+def needs_no_table(op: Op) -> bool:
+    if not isinstance(op, ops.Unary | ops.Quantize) or op.input.dtype != np.int16:
+        return False
+    if not all(has_scale(value) and value.q.per_tensor for value in (op.input, op.output)):
+        return False
+    if isinstance(op, ops.Quantize):
+        is_fixed = op.rounding is ops.Rounding.INTEGER or uses_fixed_point(op)
+        return is_fixed and (op.output.dtype.itemsize <= 2 or (op.output.dtype == np.int32 and not op.output.real_zero))
+    if op.function not in ("sigmoid", "tanh") or not uses_fixed_point(op) or op.input.real_zero:
+        return False
+    factor, shift = curve_factor(op.input.q.scale)
+    return op.output.dtype == np.int16 and has_quantization(op.output, 2**-15, 0) and factor < 2**15 and shift < 31
