@@ -83,6 +83,9 @@ class Frame(Function):
             )
         return self.isa.round(addend)
 
+    def cut(self, value: Expr, element: Type) -> Expr | None:
+        return self.isa.cut(value, element)
+
     def vector_lanes(self, element: Type) -> int:
         return max(1, self.isa.lanes * 4 // element.size)
 

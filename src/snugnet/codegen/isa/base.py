@@ -130,6 +130,10 @@ class Isa:
         shifted = value.clamp(-(2**22), 2**22) + _ROUNDING_MAGIC
         return shifted.view(I32) - value.function.constant(F32, _ROUNDING_MAGIC).view(I32)
 
+    def cut(self, value: Expr, element: Type) -> Expr | None:
+        """Floats to integers, towards zero. None leaves that to LLVM."""
+        return None
+
     def round_down(self, function: Function) -> Callable[[], None]:
         """Let floats, and `round`, round towards −∞ from here on. Gives what emits the return to the caller's mode."""
         raise NotImplementedError

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from snugnet.codegen.isa.base import Dot
 from snugnet.codegen.isa.scalar import Scalar
-from snugnet.codegen.language import BOOL, I16, I32, U8, Expr, Index, Type
+from snugnet.codegen.language import BOOL, F32, I16, I32, U8, Expr, Index, Type, concat
 
-_TIES_UP = 0
-"""The rounding mode of fixed-point instructions."""
+_TIES_UP, _DOWN = 0, 2
+"""A rounding mode of fixed-point instructions, and one of floats."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,16 @@ class Vector(Scalar):
         product = self._whole("vsmul", None, total, total.like(mantissa), before=[_TIES_UP])
         product = product + (product >> 31) if ties_away else product
         return self._whole("vssra", None, product >> ~shift, total.function.index(1), before=[_TIES_UP])
+
+    def cut(self, value: Expr, element: Type) -> Expr | None:
+        """The size is rounded down, since `vfcvt.rtz` makes QEMU 7 abort."""
+        if value.lanes == 1 or not self.vector_floats:
+            return None
+        if value.type.element != F32 or element.bits > 32:
+            return concat([lane.to(element) for lane in value.parts(1)])
+        parts = value.math("fabs").parts(self.lanes)
+        size = concat([self._whole("vfcvt.xu.f.v", None, part, before=[_DOWN]) for part in parts]).part(0, value.lanes)
+        return (value < 0).select(-size, size).to(element)
 
     def _whole(
         self, name: str, start: Expr | None, *operands: Expr, before: Sequence[int] = (), after: Sequence[int] = ()

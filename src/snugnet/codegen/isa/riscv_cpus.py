@@ -104,6 +104,7 @@ class RiscVFamily(Family):
             segment=lanes,
             dots=(Dot(I8, I16, 1, lanes), Dot(I16, I16, 1, lanes)),
             depthwise_dots=(Dot(I8, I16, 1, 2 * lanes), Dot(I16, I16, 1, 2 * lanes)),
+            vector_floats="zve32f" in extensions,
         )
         return Cpu(isa, float_abi)
 

@@ -142,7 +142,7 @@ class Convolution(Kernel):
             origin = origin + place * k.size(f"{axis}_pitch")
 
         def entry(table: Expr, pixel: Expr, offset: int) -> Expr:
-            return k.index((table + pixel * 4 + offset * 4).load(U32))
+            return k.index((table + pixel * 4 + offset * 4).load(U32, aligned=True))
 
         return Strip(
             area.rows * area.columns,

@@ -86,9 +86,9 @@ class Epilogue(NamedTuple):
     """The type that the results are written in, for a reader that multiplies 16 bits."""
 
     def field(self, constants: Expr, vectors: int, vector: int, lanes: int) -> Field:
-        """Reads one vector's constants from a block laid out as [field, vector, lane]."""
+        """Reads one vector's constants from a block laid out as [field, vector, lane], and aligned to 4."""
         kind = I32.times(lanes)
-        return lambda name: (constants + (self.fields.index(name) * vectors + vector) * kind.size).load(kind)
+        return lambda name: (constants + (self.fields.index(name) * vectors + vector) * kind.size).load(kind, True)
 
     def start(self, k: Frame, field: Field, total: Type) -> Expr:
         return field("bias").to(total) if "bias" in self.fields else k.constant(total, 0)

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from snugnet.codegen.isa import Dot, Isa
-from snugnet.codegen.kernel import Frame, Numbers, ceil_div
+from snugnet.codegen.kernel import Frame, Numbers, ceil_div, round_up
 from snugnet.codegen.kernels.epilogue import Epilogue
 from snugnet.codegen.kernels.scaling import Fields
 from snugnet.codegen.language import I32, Expr, Index, Type
@@ -116,8 +116,9 @@ class Gemm:
 
     @cached_property
     def vector_bytes(self) -> int:
-        """What one vector of output channels takes in the packed weights."""
-        return self.dot.lanes * (4 * len(self.epilogue.fields) + self.steps * self.dot.group * self.stored.size)
+        """What one vector of output channels takes in the packed weights. It keeps every block's fields aligned."""
+        lane_bytes = 4 * len(self.epilogue.fields) + self.steps * self.dot.group * self.stored.size
+        return round_up(self.dot.lanes * lane_bytes, 4)
 
     @cached_property
     def weight_bytes(self) -> int:
@@ -151,7 +152,7 @@ class Gemm:
         for position, name in enumerate(self.epilogue.fields):
             constants[:, :count, position] = np.concatenate([fields[name].reshape(self.groups, -1)] * fold, axis=1)
 
-        packed = np.empty((self.groups, self.vectors * self.vector_bytes), np.uint8)
+        packed = np.zeros((self.groups, self.vectors * self.vector_bytes), np.uint8)
         block = width * lanes
         whole = padded - padded % block
         for first, last, size in ((0, whole, block), (whole, padded, padded - whole)):
@@ -159,7 +160,8 @@ class Gemm:
                 room = packed[:, first * self.vector_bytes // lanes : last * self.vector_bytes // lanes]
                 room = room.reshape(self.groups, (last - first) // size, -1)
                 split = size * constants.shape[2] * 4
-                for source, target in ((constants, room[..., :split]), (cells, room[..., split:])):
+                stop = split + size * cells[0, 0].nbytes
+                for source, target in ((constants, room[..., :split]), (cells, room[..., split:stop])):
                     blocks = source[:, first:last].reshape(*room.shape[:2], size, -1).swapaxes(2, 3)
                     target.view(source.dtype).reshape(blocks.shape)[...] = blocks
         return packed.reshape(-1)

@@ -162,6 +162,8 @@ class Expr:
         grows = target.bits > source.bits
         if source.llvm == target.llvm:
             return Expr(self.function, target, self.ref)
+        if source.kind == "f" and target.kind != "f" and (own := self.function.cut(self, element)) is not None:
+            return own
         if source.kind == "f":
             name = {"i": "fptosi", "u": "fptoui"}.get(target.kind, "fpext" if grows else "fptrunc")
         elif target.kind == "f":

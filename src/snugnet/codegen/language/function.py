@@ -76,6 +76,10 @@ class Function:
         """A number or an integer as wide as a pointer."""
         return value.to(self.word) if isinstance(value, Expr) else self.constant(self.word, value)
 
+    def cut(self, value: Expr, element: Type) -> Expr | None:
+        """Floats as integers, where the machine has a way of its own."""
+        return None
+
     def stack(self, type: Type, alignment: int = 0) -> Expr:
         with self.at_entry():
             return self.emit(POINTER, f"alloca {type.llvm}, align {alignment or type.element.size or 8}")
