@@ -4,11 +4,8 @@ python benchmarks/instructions.py MODEL... [--cpu CPU]... [--kernels]
 """
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -28,27 +25,14 @@ CPUS = [
     "cortex-m55",
     "cortex-m4",
     "cortex-m0plus",
+    "cortex-a7+nosimd",
+    "cortex-a7",
+    "rv32imc",
+    "rv32gcv",
+    "rv64gc",
+    "rv64gcv",
 ]
 NAME = "counted"
-
-
-def count_by_function(log):
-    """From QEMU's log, which lists a block's instructions when it translates it, and names it whenever it runs.
-
-    All from the model's entry until the return to the harness counts, the compiler's helpers too.
-    """
-    sizes, counts, translated, inside = {}, Counter(), 0, False
-    for line in log:
-        if line.startswith(b"Trace"):
-            if translated:
-                sizes[line], translated = (translated, line.rpartition(b"]")[2].strip().decode()), 0
-            size, function = sizes[line]
-            inside = function == f"{NAME}_run" or (inside and not function.startswith("measure"))
-            if inside:
-                counts[function] += size
-        elif line.startswith(b" ---- "):
-            translated += 1
-    return counts
 
 
 def measure(model, cpu):
@@ -57,14 +41,7 @@ def measure(model, cpu):
     inputs = random_inputs(model.graph, np.random.default_rng(0))
     case = bare.Case(exported, inputs, snugnet.Session(model).run(inputs))
     with tempfile.TemporaryDirectory() as folder:
-        emulator, *arguments = bare.build([case], Path(folder))
-        source, sink = os.pipe()
-        command = [emulator, "-d", "op,exec,nochain", "-D", f"/dev/fd/{sink}", *arguments]
-        with subprocess.Popen(command, cwd=folder, pass_fds=[sink], stderr=subprocess.DEVNULL) as process:
-            os.close(sink)
-            with open(source, "rb", buffering=1 << 20) as log:
-                counts = count_by_function(log)
-        assert process.returncode == 0, f"{emulator} ended with {process.returncode}"
+        counts = bare.count(case, Path(folder))
         np.testing.assert_equal(bare.results([case], Path(folder))[0].outputs, case.outputs)
     return exported, counts
 

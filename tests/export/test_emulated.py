@@ -37,7 +37,11 @@ OTHERS = """any_max_pool any_average_pool resize_nearest resize_linear add sub m
     leaky_relu sigmoid softmax reduce_mean reduce_max arg_reduce to_int8 to_int16 to_float32 concat pad mirror_pad
     transpose strided_slice gather depth_to_space"""
 OVERLAPPING = "conv any_first_conv pointwise fully_connected depthwise any_depthwise max_pool any_average_pool add"
-HELPERS = re.compile(r"mem(cpy|set|move)|__aeabi_\w+|__\w+[sd]i[23]")
+HELPERS = re.compile(r"mem(cpy|set|move)|__aeabi_\w+|__\w+[sd][if][23]|__(fix|float)\w+")
+PORTS = [
+    pytest.param(cpu, marks=pytest.mark.ports)
+    for cpu in ("rv32imc", "rv32imc_zve32x_zvl128b", "rv32gcv", "rv64gcv_zvl256b", "cortex-a7")
+]
 
 
 def check(cases, folder):
@@ -52,7 +56,7 @@ def check_symbols(folder):
     for line in bare.call("nm", "--portability", *map(str, folder.glob("*.o"))).splitlines():
         if not line.endswith(":") and line:
             symbol, kind = line.split()[:2]
-            assert kind in "trN" or re.fullmatch(HELPERS if kind == "U" else r"\w+_(init|run)", symbol), line
+            assert kind in "trnN" or re.fullmatch(HELPERS if kind == "U" else r"\w+_(init|run)", symbol), line
 
 
 @pytest.mark.parametrize("cpu", ["host", "cortex-a76", "cortex-a53", "cortex-m55", "cortex-m4"])
@@ -89,7 +93,7 @@ def single_operators(cpu):
             yield f"{name}_{seed}", graph, inputs
 
 
-@pytest.mark.parametrize("cpu", ["cortex-a76", "cortex-a53", "cortex-m55", "cortex-m4", "cortex-m0plus"])
+@pytest.mark.parametrize("cpu", ["cortex-a76", "cortex-a53", "cortex-m55", "cortex-m4", "cortex-m0plus", *PORTS])
 def test_kernels_match_the_reference(cpu, tmp_path):
     bare.require_for(cpu)
     cases = [
@@ -103,7 +107,7 @@ def test_kernels_match_the_reference(cpu, tmp_path):
     check_symbols(tmp_path)
 
 
-@pytest.mark.parametrize("cpu", ["cortex-a76", "cortex-m55", "cortex-m4"])
+@pytest.mark.parametrize("cpu", ["cortex-a76", "cortex-m55", "cortex-m4", *PORTS])
 def test_mixed_types_fused_tails_and_spaced_pixels(cpu, tmp_path):
     bare.require_for(cpu)
     cases = []
@@ -133,7 +137,7 @@ def test_tangled_graphs_survive_overlapping_and_reordering(cpu, tmp_path):
     check(cases, tmp_path)
 
 
-@pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m55+nofp", "cortex-m4"])
+@pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m55+nofp", "cortex-m4", "rv32imc", "rv32imafc"])
 def test_a_square_root_needs_no_maths_library(cpu, tmp_path):
     bare.require_for(cpu)
     patterns = np.random.default_rng(0).integers(2**31, size=20_000, dtype=np.uint32)
@@ -164,7 +168,7 @@ def test_outputs_that_overlap_inputs_over_many_strips(cpu, tmp_path):
     check(cases, tmp_path)
 
 
-@pytest.mark.parametrize("cpu", ["host", "cortex-m55", "cortex-m4", "cortex-m0plus"])
+@pytest.mark.parametrize("cpu", ["host", "cortex-m55", "cortex-m4", "cortex-m0plus", *PORTS])
 def test_pointwise_layers_inside_depthwise_ones(cpu, tmp_path):
     bare.require_for(cpu)
     cases = []
@@ -197,6 +201,11 @@ def test_pointwise_layers_inside_depthwise_ones(cpu, tmp_path):
         ("cortex-m55+nofp", None),
         ("cortex-m55", "soft"),
         ("cortex-m3", None),
+        ("cortex-a9", "softfp"),
+        ("cortex-a7", "soft"),
+        ("rv32imafc", None),
+        ("rv32imac_zba_zbb_zbs", None),
+        ("rv64gc", "soft"),
     ],
 )
 def test_random_networks_survive_overlapping_and_reordering(cpu, float_abi, tmp_path):

@@ -1,8 +1,10 @@
 """Exported models linked into one program, and run here or under QEMU."""
 
+import os
 import re
 import shutil
 import subprocess
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +24,8 @@ class Platform(NamedTuple):
 
 
 def _linux(core):
-    return Platform(("aarch64-linux-gnu-gcc", "-static"), ("qemu-aarch64", "-cpu", core))
+    """QEMU 7 has no Cortex-A55, and the A76 has the same instructions."""
+    return Platform(("aarch64-linux-gnu-gcc", "-static"), ("qemu-aarch64", "-cpu", core.replace("a55", "a76")))
 
 
 def _board(board, core, abi, *flags):
@@ -139,3 +142,32 @@ def run(cases, folder):
     """The program fails if a model writes outside its arena and outputs."""
     call(*build(cases, folder), folder=folder)
     return results(cases, folder)
+
+
+def count(case, folder):
+    """Runs one case, and gives the instructions that each of its functions executes, the compiler's helpers too."""
+    emulator, *arguments = build([case], folder)
+    source, sink = os.pipe()
+    command = [emulator, "-d", "op,exec,nochain", "-D", f"/dev/fd/{sink}", *arguments]
+    with subprocess.Popen(command, cwd=folder, pass_fds=[sink], stderr=subprocess.DEVNULL) as process:
+        os.close(sink)
+        with open(source, "rb", buffering=1 << 20) as log:
+            counts = _count_by_function(log, (f"{case.exported.name}_run", f"{case.exported.name}_step"))
+    assert process.returncode == 0, f"{emulator} ended with {process.returncode}"
+    return counts
+
+
+def _count_by_function(log, entries):
+    """QEMU's log lists a block's instructions when it translates it, and names it whenever it runs."""
+    sizes, counts, translated, inside = {}, Counter(), 0, False
+    for line in log:
+        if line.startswith(b"Trace"):
+            if translated:
+                sizes[line], translated = (translated, line.rpartition(b"]")[2].strip().decode()), 0
+            size, function = sizes[line]
+            inside = function in entries or (inside and not function.startswith("measure"))
+            if inside:
+                counts[function] += size
+        elif line.startswith(b" ---- "):
+            translated += 1
+    return counts
