@@ -147,3 +147,20 @@ def test_a_graph_of_long_links_stays_small():
 
     assert drawing.cut_short
     assert sum(len(path) for _, path in drawing.lines) < 4 << 20
+
+
+def test_the_page_shows_what_each_layer_takes_on_a_cpu(browse):
+    model = snugnet.load(model_path("mlperf_kws_int8.tflite"))
+    report = snugnet.report(model, cpu="cortex-m4")
+
+    headings, figures, nodes = browse(
+        report.to_html(),
+        """
+        const nodes = JSON.parse(all("#report")[0].textContent).views[0].nodes;
+        return [all("#operators th").map((cell) => cell.textContent), all("#figures")[0].textContent, nodes];
+        """,
+    )
+
+    assert {"flash", "arena in use", "instructions"} <= set(headings) and "RAM" in figures
+    assert sum(node.get("instructions", 0) for node in nodes) == report.firmware.instructions
+    assert sum(node.get("flash", 0) for node in nodes) == report.firmware.flash_bytes

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import gc
+import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +12,8 @@ from snugnet.codegen import compiler
 from snugnet.codegen.cpus import family_of
 from snugnet.codegen.isa.family import Cpu, Family
 from snugnet.errors import InputError
-from snugnet.exporter import footprint
+from snugnet.exporter import footprint, packages
+from snugnet.exporter.costs import LayerCost, layer_costs
 from snugnet.exporter.header import Header
 from snugnet.exporter.module import Module
 from snugnet.exporter.settings import Settings
@@ -19,6 +22,7 @@ from snugnet.plan.image import Image
 from snugnet.wording import columns
 
 _WORTH_COLLECTING = 16 << 20
+_FPU_MACROS = re.compile("__ARM_(FP|NEON|FEATURE_MVE)|__riscv_flen")
 
 
 def _without_stack_note(object_code: bytes) -> bytes:
@@ -35,9 +39,9 @@ def _without_stack_note(object_code: bytes) -> bytes:
 class Exported:
     """A compiled model: `object_code` and `header` are the two files, and sizes are in bytes."""
 
-    def __init__(self, image: Image, chosen: Cpu, settings: Settings) -> None:
+    def __init__(self, image: Image, chosen: Cpu, settings: Settings, occupied: Sequence[int]) -> None:
         self.name, self.cpu, self.arithmetic = settings.name, settings.cpu, settings.arithmetic
-        self.model_hash = settings.model_hash
+        self.model_hash, self._occupied = settings.model_hash, occupied
         self._settings, self._chosen, self._family = settings, chosen, family_of(chosen.isa.machine.triple) or Family()
         self.isa, self.float_abi = chosen.isa.name, chosen.float_abi
         self._image, self._machine, self._module = image, chosen.isa.machine, Module(image, chosen.isa, settings)
@@ -88,21 +92,47 @@ class Exported:
         abi = f", {self.float_abi} float ABI" if self.float_abi else ""
         return f"{self.cpu} ({self.isa} kernels, {self.arithmetic} arithmetic{abi})"
 
-    def paths(self, directory: PathLike) -> tuple[Path, Path]:
-        return Path(directory, f"{self.name}.o"), Path(directory, f"{self.name}.h")
+    @cached_property
+    def layers(self) -> list[LayerCost]:
+        """What each takes of flash and RAM, and about how many instructions it executes."""
+        return layer_costs(self._image, self._chosen.isa, self._settings, self.flash_bytes, self._occupied)
+
+    @cached_property
+    def _files(self) -> packages.Files:
+        defined = (each for each in (*self._blank.functions, *self._blank.global_variables) if not each.is_declaration)
+        contents = packages.Contents(
+            self.name,
+            self.model_hash,
+            self.object_code,
+            self.header.encode(),
+            symbols=[each.name for each in defined if each.linkage.name == "external"],
+            core=self._machine.cpu,
+            abi=self._machine.abi,
+            needs_fpu=any(_FPU_MACROS.search(need.condition) for need in self._family.needs(self._chosen, self._code)),
+        )
+        return packages.PACKAGES.get(self._settings.package or "", packages.plain)(contents)
+
+    def paths(self, directory: PathLike) -> tuple[Path, ...]:
+        """The object or its libraries, the header, and then a package's build files."""
+        header, *others = self._files
+        compiled = [name for name in others if isinstance(self._files[name], bytes)]
+        return tuple(Path(directory, name) for name in (*compiled, header, *others[len(compiled) :]))
 
     def save(self, directory: PathLike) -> None:
-        """Write the object and the header, and make the directory if need be."""
-        header = self.header.encode()
-        try:
-            Path(directory).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot make the directory {directory}: {error.strerror}") from None
-        object_path, header_path = self.paths(directory)
-        # An object with a stale header would overrun its arena.
-        with atomic_writers(header_path, object_path) as (header_stream, object_stream):
-            header_stream.write(header)
-            object_stream.write(self.object_code)
+        """Write the object and the header, or the package, and make the directory if need be."""
+        contents = {Path(directory, name): content for name, content in self._files.items()}
+        for path, content in contents.items():
+            if isinstance(content, str) and path.is_file():
+                packages.refuse_foreign(path, self.name)
+        for folder in dict.fromkeys(path.parent for path in contents):
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise InputError(f"cannot make the directory {folder}: {error.strerror}") from None
+        # The header is first: an object with a stale one would overrun its arena.
+        with atomic_writers(*contents) as streams:
+            for stream, content in zip(streams, contents.values(), strict=True):
+                stream.write(content.encode() if isinstance(content, str) else content)
 
     def to_json(self) -> dict[str, object]:
         names = "name cpu isa arithmetic float_abi flash_bytes arena_bytes state_bytes stack_bytes io_bytes model_hash"

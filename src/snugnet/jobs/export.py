@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from snugnet.codegen.cpus import find_cpu
 from snugnet.codegen.isa import Isa
 from snugnet.errors import InputError, UnsupportedError
+from snugnet.exporter.packages import PACKAGES
 from snugnet.exporter.result import Exported
 from snugnet.exporter.self_test import SelfTest
 from snugnet.exporter.settings import Sections, Settings
@@ -16,6 +17,7 @@ from snugnet.ir import Graph, Model, Shape, Value
 from snugnet.ir.types import shape_text
 from snugnet.jobs.arguments import require_model
 from snugnet.plan.arena.compact import smallest_plan
+from snugnet.plan.arena.occupancy import occupied_bytes
 from snugnet.plan.form import kernel_form, rounding_for
 from snugnet.plan.image import Image
 from snugnet.plan.linker import Constants, link
@@ -33,16 +35,19 @@ def export(
     self_test: bool = False,
     hooks: bool = False,
     section: str | Mapping[str, str] | None = None,
+    package: str | None = None,
 ) -> Exported:
     """Compile `model` for `cpu`, with `name` before every symbol. The result's `save` writes the files."""
     require_model(model, "export")
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name == "llvm":
         raise InputError(f"the name must be a C identifier that starts with a letter, other than llvm, not {name!r}")
     chosen, sections = find_cpu(cpu, float_abi), Sections.of(section)
-    if any(sections) and re.search("apple|windows", chosen.isa.machine.triple):
-        raise InputError("sections can be named only in ELF objects, which this host does not use")
+    if package not in (None, *PACKAGES):
+        raise InputError(f"the package must be one of {', '.join(PACKAGES)}, not {package!r}")
+    if (any(sections) or package not in (None, "cmake")) and re.search("apple|windows", chosen.isa.machine.triple):
+        raise InputError("sections, and packages other than CMake's, need ELF objects, which this host does not use")
     shapes = [_fixed_shape(value) for value in model.graph.inputs]
-    image = _image(kernel_form(model, arithmetic, shapes), chosen.isa)
+    image, occupied = _image(kernel_form(model, arithmetic, shapes), chosen.isa)
     settings = Settings(
         name,
         cpu=cpu.strip().lower(),
@@ -51,12 +56,14 @@ def export(
         or hashlib.sha256("\n".join(map(str, model.graphs())).encode(errors="replace")).hexdigest(),
         hooks=bool(hooks),
         sections=sections,
+        package=package,
         self_test=SelfTest.of(kernel_form(model, arithmetic, shapes, tables=False)) if self_test else None,
     )
-    return Exported(image, chosen, settings)
+    return Exported(image, chosen, settings, occupied)
 
 
-def _image(graph: Graph, isa: Isa) -> Image:
+def _image(graph: Graph, isa: Isa) -> tuple[Image, list[int]]:
+    """Also the arena's bytes that are in use during each layer."""
     for op in graph:
         if not all(value.type.is_static for value in op.outputs):
             raise UnsupportedError(f"{op.label} cannot be exported: its output's shape is known only at run time")
@@ -66,7 +73,8 @@ def _image(graph: Graph, isa: Isa) -> Image:
         more = f" and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
         hint = "; 'snugnet quantize' makes an int8 model" if all(v.quant is None for v in graph.values()) else ""
         raise UnsupportedError(f"cannot export: there is no kernel for {named}{more}{hint}")
-    return link(plan.schedule, plan.layout, Constants.of(plan.schedule.blobs(), plan.layout.alignment))
+    image = link(plan.schedule, plan.layout, Constants.of(plan.schedule.blobs(), plan.layout.alignment))
+    return image, occupied_bytes(plan.schedule, plan.layout)
 
 
 def _fixed_shape(value: Value) -> Shape:

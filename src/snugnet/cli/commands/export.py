@@ -42,6 +42,11 @@ def _sections(context: click.Context, option: click.Parameter, given: tuple[str,
     callback=_sections,
     help="The linker section for the weights, for the code, or for both.",
 )
+@click.option(
+    "--package",
+    type=click.Choice(["cmake", "zephyr", "arduino", "platformio"]),
+    help="Lay the directory out as a library for this build.",
+)
 @options.as_json
 def command(source: Path, directory: Path, as_json: bool, **settings: Any) -> None:
     """Compile MODEL to an object file and a C header, which need no interpreter, heap or library."""
@@ -49,10 +54,10 @@ def command(source: Path, directory: Path, as_json: bool, **settings: Any) -> No
         if os.path.lexists(path := directory / f"{settings['name']}{suffix}"):
             files.reserve(path)
     exported = snugnet.export(snugnet.load(source), **settings)
-    paths = exported.paths(directory)
+    *paths, last = exported.paths(directory)
     exported.save(directory)
     if as_json:
         output.emit_json(exported.to_json())
     else:
         output.say(exported)
-        output.say(f"wrote {paths[0]} and {paths[1]}")
+        output.say(f"wrote {', '.join(map(str, paths))} and {last}")

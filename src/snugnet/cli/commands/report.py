@@ -11,13 +11,23 @@ from snugnet.cli import options, output
 @click.command()
 @options.model
 @options.target
+@click.option(
+    "--cpu", help="Add each layer's flash, RAM and instructions in an export for this CPU, such as cortex-m4."
+)
 @options.require_npu
 @options.as_json
 @click.option("--html", type=options.OUTPUT, help="Write an interactive page, with what optimize would change.")
 @click.option("--profile", is_flag=True, help="With --html: measure each layer's time on this CPU.")
 @options.prefer
 def command(
-    source: Path, target: str, require_npu: bool, as_json: bool, html: Path | None, profile: bool, prefer: str
+    source: Path,
+    target: str,
+    cpu: str | None,
+    require_npu: bool,
+    as_json: bool,
+    html: Path | None,
+    profile: bool,
+    prefer: str,
 ) -> None:
     """Show where each operator of MODEL runs and why, and its pads, MACs and memory."""
     from snugnet.formats import load
@@ -31,7 +41,7 @@ def command(
     if require_npu:
         require_an_npu(found)
     model = load(source)
-    result = report(model, target=found, prefer=prefer, profile=profile)
+    result = report(model, target=found, prefer=prefer, profile=profile, cpu=cpu)
     if html is not None:
         files.write_bytes(html, result.to_html(title=source.name).encode())
     if as_json:

@@ -41,11 +41,13 @@ def report(
     html: files.PathLike | None = None,
     prefer: str = "speed",
     profile: bool = False,
+    cpu: str | None = None,
 ) -> Report:
     """Predict what `target`'s compiler will make of the model as it is. The compiler is not run.
 
     With `require_npu`, raises VerificationError if any operator stays on the CPU. `html` is a file to write the
     report's page to. The page shows what `optimize` would do with `prefer`, and with `profile` each layer's time here.
+    With `cpu`, the report's `firmware` has each layer's flash, RAM and instructions in an export for it.
     """
     require_model(model, "report")
     with files.guarded():
@@ -55,7 +57,7 @@ def report(
         outlook = Outlook.of(model, find_target(target))
     if require_npu:
         outlook.require_npu()
-    result = Report(**vars(survey(outlook, Subject(model, outlook.target, preference(prefer), profile))))
+    result = Report(**vars(survey(outlook, Subject(model, outlook.target, preference(prefer), profile, cpu))))
     if html is not None:
         files.write_bytes(html, result.to_html().encode())
     return result

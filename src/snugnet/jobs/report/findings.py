@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from snugnet.ir import Model
+from snugnet.jobs.report.firmware import FirmwareReport
 from snugnet.targets import Target
 from snugnet.targets.outlook import Delegation
 
@@ -65,6 +66,7 @@ class Subject:
     target: Target
     prefer: str
     profile: bool
+    cpu: str | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -94,6 +96,7 @@ class Findings:
     fallbacks: tuple[str, ...] | None
     notes: tuple[str, ...]
     subject: Subject = field(compare=False)
+    firmware: FirmwareReport | None = None
 
     def to_json(self) -> dict[str, Any]:
         found = asdict(replace(self, subject=None))  # type: ignore[arg-type]

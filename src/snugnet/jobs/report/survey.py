@@ -12,6 +12,7 @@ from snugnet.jobs.optimize import simplified
 from snugnet.jobs.optimize.summary import is_pad, kept_pads
 from snugnet.jobs.optimize.target import with_npu_absorption
 from snugnet.jobs.report.findings import Findings, OperatorReport, PadReport, Subject, TensorReport
+from snugnet.jobs.report.firmware import FirmwareReport
 from snugnet.targets import Target
 from snugnet.targets.compilers import compiler_for
 from snugnet.targets.fitting import Fitting
@@ -53,6 +54,7 @@ def survey(outlook: Outlook, subject: Subject) -> Findings:
         fallbacks=fallbacks,
         notes=(*notes, *_target_notes(model, outlook)),
         subject=subject,
+        firmware=None if subject.cpu is None else FirmwareReport.of(model, subject.cpu),
     )
 
 

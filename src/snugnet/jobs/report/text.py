@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from snugnet.errors import printable
 from snugnet.jobs.report.findings import Findings, OperatorReport
+from snugnet.jobs.report.firmware import FirmwareReport
 from snugnet.wording import bytes_text, columns, counted, some_of
 
 _LONGEST_NAME = 40
@@ -11,7 +12,8 @@ _LONGEST_NAME = 40
 
 def as_text(report: Findings) -> str:
     warnings = [f"Warning: {line}" for line in some_of(report.warnings)]
-    parts = [_operators(report), _pads(report), _fallbacks(report), _totals(report), warnings, list(report.notes)]
+    parts = [_operators(report), _pads(report), _fallbacks(report), _totals(report)]
+    parts += [*_firmware(report.firmware), warnings, list(report.notes)]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
@@ -30,6 +32,28 @@ def _operators(report: Findings) -> list[str]:
     rows = [("#", "operator", "name", "MACs", "alive", "runs on", "reason"), *map(row, report.operators)]
     width = 5 if report.target == "cpu" else 7
     return columns([each[:width] for each in rows], "><<>><<"[:width])
+
+
+def _firmware(firmware: FirmwareReport | None) -> list[list[str]]:
+    if firmware is None:
+        return []
+    rows = [("layer", "kernel", "output", "flash", "arena in use", "instructions", "share")]
+    for layer in firmware.layers:
+        figures = (f"{figure:,}" for figure in (layer.flash_bytes, layer.ram_bytes, layer.instructions))
+        share = f"{layer.instructions / max(firmware.instructions, 1):.1%}"
+        rows.append((str(layer.index), _short(layer.kernel), _short("".join(layer.tensors[-1:])), *figures, share))
+    parts = {
+        "arena": firmware.arena_bytes,
+        "state": firmware.state_bytes,
+        "inputs and outputs": firmware.io_bytes,
+        "stack": firmware.stack_bytes,
+    }
+    totals = [
+        ("flash", f"{firmware.flash_bytes:,} B", "code and constants"),
+        ("RAM", f"{firmware.ram_bytes:,} B", ", ".join(f"{part} {size:,}" for part, size in parts.items() if size)),
+        ("instructions", f"{firmware.instructions:,}", "for one run, estimated from the compiled code; not cycles"),
+    ]
+    return [[f"Exported for {firmware.description}:", *columns(rows, "><<>>>>")], columns(totals, "<><")]
 
 
 def _pads(report: Findings) -> list[str]:

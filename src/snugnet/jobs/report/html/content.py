@@ -27,7 +27,7 @@ def page_content(report: Findings) -> dict[str, Any]:
         for each, timing, (name, phrase) in zip(reports, timings, titles, strict=False)
     ]
     has_npu = report.subject.target.has_npu
-    notes = [*report.notes, timing_note, _fallback_note(report)]
+    notes = [*report.notes, timing_note, _firmware_note(report), _fallback_note(report)]
     return {
         "views": views,
         "changes": changes,
@@ -42,10 +42,10 @@ def _optimised(report: Findings) -> tuple[Findings | None, dict[str, Any]]:
     subject = report.subject
     try:
         result = optimize(subject.model, target=subject.target, prefer=subject.prefer)
+        after = survey(Outlook.of(result.model, subject.target), replace(subject, model=result.model))
     except SnugnetError as error:
         return None, {"outcome": f"It would stop: {error}", "rewrites": [], "staying": []}
     summary = result.report
-    after = survey(Outlook.of(result.model, subject.target), replace(subject, model=result.model))
     staying = [f"{kept.name}: {kept.reason}" for kept in summary.kept]
     staying += [f"{op.name}: {op.reason}" for op in after.operators if op.placement == "cpu" and subject.target.has_npu]
     changed = bool(summary.rewrites) or after.to_json() != report.to_json()
@@ -63,6 +63,16 @@ def _timings(reports: list[Findings]) -> tuple[list[Benchmark | None], str]:
         return [None] * len(reports), f"No time was measured: {error}"
     where = f"one thread of {timings[0].cpu}, {timings[0].isa}"
     return [*timings], f"Times are those of a Session, which folds pads by itself, on {where}."
+
+
+def _firmware_note(report: Findings) -> str:
+    if report.firmware is None:
+        return ""
+    return (
+        f"Flash, RAM and instructions are those of an export for {report.firmware.description}. RAM is the arena, any "
+        "state, the inputs and outputs and the stack. Instructions are estimated from the compiled code, and are "
+        "not cycles."
+    )
 
 
 def _fallback_note(report: Findings) -> str:
@@ -94,7 +104,7 @@ def _view(report: Findings, timing: Benchmark | None) -> dict[str, Any]:
 
 
 def _figures(report: Findings, timing: Benchmark | None) -> list[dict[str, Any]]:
-    has_npu, counts = report.subject.target.has_npu, report.delegation
+    has_npu, counts, firmware = report.subject.target.has_npu, report.delegation, report.firmware
     figures = [
         ("Operators", len(report.operators), "count", False),
         ("Left on the CPU", counts.not_delegated if has_npu else None, "count", True),
@@ -102,6 +112,9 @@ def _figures(report: Findings, timing: Benchmark | None) -> list[dict[str, Any]]
         ("Explicit pads", len(report.pads), "count", True),
         ("MACs", report.macs, "macs", True),
         ("Peak activations", report.peak_bytes, "bytes", True),
+        ("Flash", firmware and firmware.flash_bytes, "bytes", True),
+        ("RAM", firmware and firmware.ram_bytes, "bytes", True),
+        ("Instructions", firmware and firmware.instructions, "macs", True),
         ("NPU cycles, estimated", report.cycles, "macs", False),
         ("Time on this CPU", timing and timing.seconds, "seconds", False),
     ]

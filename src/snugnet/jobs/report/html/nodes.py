@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from snugnet.exporter.costs import LayerCost
 from snugnet.ir import Graph, Op, Value
 from snugnet.ir.memory import activation_bytes, lifetimes
 from snugnet.ir.ops import Opaque, Windowed
@@ -64,6 +65,8 @@ def graph_nodes(report: Findings, layers: Sequence[LayerTime]) -> tuple[list[Ent
             "attributes": {} if isinstance(op, Opaque) else stated_attributes(op),
         }
     _add_times(graph, operators, layers)
+    if report.firmware:
+        _add_costs(graph, operators, report.firmware.layers)
     nodes = [
         *(node("input", value.name, [], [value]) for value in graph.inputs),
         *operators.values(),
@@ -96,12 +99,31 @@ def _fate(pad: PadReport) -> str:
 
 
 def _add_times(graph: Graph, operators: dict[Op, Entry], layers: Sequence[LayerTime]) -> None:
-    """A step that fuses several operators is charged to the one with the most MACs."""
+    for layer, main in zip(layers, _charged(graph, operators, layers), strict=True):
+        if main is not None:
+            main["seconds"] += layer.seconds
+
+
+def _add_costs(graph: Graph, operators: dict[Op, Entry], layers: Sequence[LayerCost]) -> None:
+    """A layer that is no operator of the file, such as a change of layout, is charged to the one before it."""
+    main = next(iter(operators.values()), {})
+    for node in operators.values():
+        node.update(flash=0, arena=0, instructions=0)
+    for layer, own in zip(layers, _charged(graph, operators, layers), strict=True):
+        if main := own or main:
+            main["flash"] += layer.flash_bytes
+            main["instructions"] += layer.instructions
+            main["arena"] = max(main["arena"], layer.ram_bytes)
+
+
+def _charged(graph: Graph, operators: dict[Op, Entry], layers: Sequence[LayerTime | LayerCost]) -> list[Entry | None]:
+    """A layer that fuses several operators is charged to the one with the most MACs. The others are told so."""
     makers = {value.name: op for op in graph for value in op.outputs}
+    charged = []
     for layer in layers:
         fused = [operators[op] for op in dict.fromkeys(makers[name] for name in layer.tensors if name in makers)]
-        main = max(fused, key=lambda node: (node["macs"], node["step"]), default=None)
+        charged.append(main := max(fused, key=lambda node: (node["macs"], node["step"]), default=None))
         if main is not None:
             for node in fused:
                 node["kernel"] = layer.kernel if node is main else f"part of #{main['step']}"
-            main["seconds"] += layer.seconds
+    return charged

@@ -24,6 +24,9 @@ class RunCharts {
       "charts",
       titled("Live activations", `peak ${formats.bytes(view.peak.bytes)}${compared}`, memory),
       optional("MACs", "macs", formats.macs),
+      optional("Instructions, estimated", "instructions", formats.macs),
+      optional("Flash", "flash", formats.bytes),
+      optional("Arena in use", "arena", formats.bytes),
       optional("NPU cycles, estimated", "cycles", formats.macs),
       optional("Measured time on this CPU", "seconds", formats.seconds),
       html("div", { class: "axis" }, html("span", {}, "#0"), html("span", {}, `#${Math.max(this.operators.length - 1, 0)}`)),
@@ -69,6 +72,7 @@ class RunCharts {
       `#${node.step} ${node.title}`,
       formats.bytes(node.live),
       node.macs && `${formats.macs(node.macs)} MACs`,
+      node.instructions && `${formats.macs(node.instructions)} instructions`,
       node.seconds && formats.seconds(node.seconds),
       node.name,
     ];

@@ -1,0 +1,26 @@
+"""How much of the arena is in use while each layer runs."""
+
+from __future__ import annotations
+
+from snugnet.plan.arena.layout import ArenaLayout
+from snugnet.plan.schedule import Schedule
+
+
+def occupied_bytes(schedule: Schedule, layout: ArenaLayout) -> list[int]:
+    """For each layer, its scratch and the tensors that are alive. Bytes that two of them share count once."""
+    spans = [
+        [(start, max((step.scratch for step in steps), default=0))]
+        for steps, start in zip(schedule.steps, layout.scratch_offsets, strict=True)
+    ]
+    for root, (first, last) in schedule.program.lifetimes.items():
+        for alive in spans[first : last + 1]:
+            alive.append((layout.offsets[root], schedule.nbytes(root)))
+    return list(map(_covered, spans))
+
+
+def _covered(spans: list[tuple[int, int]]) -> int:
+    total = reached = 0
+    for start, size in sorted(spans):
+        total += max(0, start + size - max(start, reached))
+        reached = max(reached, start + size)
+    return total
