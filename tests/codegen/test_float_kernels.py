@@ -13,6 +13,7 @@ from support.single_ops import Draw, make
 from snugnet import reference
 from snugnet.ir import ops, validate
 from snugnet.ir.text import parse
+from snugnet.plan.layers.floats import winograd
 
 SHAPES = list({(isa.lanes, isa.registers, isa.vector_floats): isa for isa in [*ARM_TILES, *BACK_ENDS[::-1]]}.values())
 """One back end for each kind of float tile."""
@@ -155,19 +156,24 @@ def test_blocks_run_as_one_kernel(isa):
 
 
 @pytest.mark.parametrize("isa", [isa for isa in SHAPES if not isa.scarce_memory], ids=name_of)
-def test_winograd_is_within_its_bound(isa):
+@pytest.mark.parametrize("kind", [ops.Conv, ops.ConvTranspose])
+def test_winograd_with_every_tile_and_window(kind, isa, monkeypatch):
+    monkeypatch.setattr(winograd, "_WORTH_ITS_WEIGHTS", np.inf)
     for seed in seeds(2):
-        draw = Draw(np.random.default_rng([seed, *name_of(isa).encode()]), np.dtype("f4"))
-        channels, filters = draw.between(40, 70), draw.between(40, 70)
-        x, gap = draw.input((draw.batch(), *draw.sizes(2, 20, 33), channels)), draw.pick(1, 1, 2)
-        weights = draw.graph.constant("w", draw.rng.normal(0, 0.05, (filters, 3, 3, channels)).astype("f4"))
-        padding = (draw.sizes(2, 0, 2), draw.sizes(2, 0, 2))
-        conv = ops.Conv([x, weights, draw.constant((filters,))], padding=padding, dilations=(gap, gap))
+        draw = Draw(np.random.default_rng([seed, *f"{name_of(isa)} {kind}".encode()]), np.dtype("f4"))
+        monkeypatch.setattr(winograd, "_SIDES", [draw.pick(2, 3, 4, 4)])
+        rank, channels, filters = draw.pick(1, 2, 2, 2), draw.between(8, 40), draw.between(5, 40)
+        windows = [(3, 1, 1), (3, 2, 1), (4, 2, 1), (2, 1, 1), (5, 2, 1), *[(5, 1, 1), (3, 1, 2)] * (kind is ops.Conv)]
+        kernel, strides, gaps = zip(*(draw.pick(*windows) for _ in range(rank)), strict=True)
+        x = draw.input((draw.batch(), *draw.sizes(rank, 5, 23), channels))
+        weights = draw.graph.constant("w", draw.rng.normal(0, 0.05, (filters, *kernel, channels)).astype("f4"))
+        padding = tuple(draw.sizes(2, 0, 2) for _ in range(rank))
+        conv = kind([x, weights, draw.constant((filters,))], strides=strides, dilations=gaps, padding=padding)
         draw.graph.outputs = [add_tail(draw, draw.emit(conv))]
         inputs = noise(open_session(draw.graph, isa))
         if seed % 2:
-            variants.set_shapes(draw.graph, [(None, None, None, value.shape[-1]) for value in draw.graph.inputs])
-        assert check(draw.graph, isa, draw.between(1, 3), inputs) == ["float_winograd"]
+            variants.set_shapes(draw.graph, [(*[None] * (rank + 1), value.shape[-1]) for value in draw.graph.inputs])
+        assert check(draw.graph, isa, draw.between(1, 3), inputs)[0] == "float_winograd"
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
@@ -203,10 +209,12 @@ def test_functions_are_right_over_all_floats(function, isa):
     session = open_session(graph, isa)
     assert not session.fallbacks
     # The reference itself loses digits where these subtract.
-    slack = 3e-7 if function in ("gelu", "gelu_tanh", "elu", "hard_swish") else 2e-36 * (function != "exp") + 2e-45
+    slack = 6e-7 if function in ("gelu", "gelu_tanh", "elu", "hard_swish") else 2e-36 * (function != "exp") + 2e-45
     (got,), (wanted,) = session.run([x]), reference.evaluate(graph, [x])
     usable = ~(np.isinf(wanted) & np.isfinite(x)) if function == "hard_swish" else slice(None)
-    np.testing.assert_allclose(got[usable], wanted[usable], rtol=1e-6, atol=slack)
+    np.testing.assert_allclose(
+        got[usable], wanted[usable], rtol=1e-6 if function in ("exp", "log", "tanh", "erf") else 6e-6, atol=slack
+    )
 
 
 def test_powers_have_the_special_cases_of_c():

@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from snugnet.codegen.kernel import Frame
-from snugnet.codegen.kernels.floats.recipe import Recipe
+from snugnet.codegen.kernel import Frame, ceil_div
+from snugnet.codegen.kernels.floats.recipe import OVERLAPPED_VECTORS, Recipe
 from snugnet.codegen.kernels.floats.vectors import SIZE, load, padded, store, vector_starts
-from snugnet.codegen.language import F32, Expr, Index
+from snugnet.codegen.language import F32, Expr, Index, concat
 
 _LINE = 64
 Offset = tuple[Expr, int]
@@ -71,37 +71,49 @@ class Epilogue(NamedTuple):
         self, k: Frame, totals: Sequence[Sequence[Expr]], pixel: Callable[[Index], Offset], columns: Columns
     ) -> None:
         """`totals` are by row and vector, and `pixel` gives a row's index in the output."""
-        if not self.recipe.is_heavy or len(totals) == 1:
+        if not self.recipe.is_heavy:
             bases: dict[tuple[str, str], Expr] = {}
             for number, row in enumerate(totals):
-                self._write_row(k, row, pixel(number), columns, bases)
+                own = pixel(number)
+                for total, start in zip(row, columns.starts, strict=True):
+                    self._finish(k, [(total, own, start)], columns, bases)
             return
-        # A loop keeps the code short, and leaves the registers to the function's constants.
+        # A loop keeps the code short.
         step = 1 << (totals[0][0].type.size - 1).bit_length()
         pitch = step * len(totals[0])
         kept = k.stack(F32.times(len(totals) * pitch // SIZE), alignment=step)
         for number, row in enumerate(totals):
             for vector, total in enumerate(row):
                 store(kept + (number * pitch + vector * step), total)
-        with k.loop(0, len(totals)) as index:
-            row = [load(kept + index * pitch + vector * step, total.lanes) for vector, total in enumerate(totals[0])]
-            self._write_row(k, row, pixel(index), columns, {})
+        most = 1 if k.isa.scarce_memory else max(OVERLAPPED_VECTORS // len(totals[0]), 1)
+        together = min(range(1, most + 1), key=lambda count: ceil_div(len(totals), count) * (count + 2))
+        with k.loop(0, len(totals), together) as first:
+            cells = []
+            for index in ((first + number).min(len(totals) - 1) if number else first for number in range(together)):
+                own = pixel(index)
+                for vector, (total, start) in enumerate(zip(totals[0], columns.starts, strict=True)):
+                    cells.append((load(kept + index * pitch + vector * step, total.lanes), own, start))
+            self._finish(k, cells, columns, {})
 
-    def _write_row(
-        self, k: Frame, totals: Sequence[Expr], pixel: Offset, columns: Columns, bases: dict[tuple[str, str], Expr]
+    def _finish(
+        self, k: Frame, cells: Sequence[tuple[Expr, Offset, int]], columns: Columns, bases: dict[tuple[str, str], Expr]
     ) -> None:
-        def address(name: str, pitch: int, start: int) -> Expr:
+        """Each of `cells` is a vector of totals, with its pixel and its start among the columns."""
+
+        def address(name: str, pitch: int, pixel: Offset, start: int) -> Expr:
             key = name, pixel[0].ref if pitch else ""
             if key not in bases:
                 bases[key] = k.pointer(name) + (pixel[0] * pitch + columns.first if pitch else columns.first) * SIZE
             return bases[key] + (pixel[1] * pitch + start) * SIZE
 
-        for total, start in zip(totals, columns.starts, strict=True):
+        lanes, operands = cells[0][0].lanes, []
+        for total, pixel, start in cells:
             counts = self.coverage(columns.example + start, total.lanes)
             sides = [
-                padded(load(address(f"side{number}", side.pitch, start), count), total.lanes)
-                if count
-                else total.like(0)
+                load(address(f"side{number}", side.pitch, pixel, start), count) if count else total.like(0)
                 for number, (side, count) in enumerate(zip(self.sides, counts, strict=True))
             ]
-            store(address("output", self.pitch, start), self.recipe.apply(k, total, *sides))
+            operands.append([padded(each, lanes) for each in (total, *sides)])
+        results = self.recipe.apply(k, *map(concat, zip(*operands, strict=True))).parts(lanes)
+        for result, (total, pixel, start) in zip(results, cells, strict=True):
+            store(address("output", self.pitch, pixel, start), result.part(0, total.lanes))

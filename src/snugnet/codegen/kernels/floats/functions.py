@@ -1,4 +1,4 @@
-"""Elementary functions of float32 vectors, within a few units of the last place, and right for infinities and NaN."""
+"""Elementary functions of float32 vectors, within a few millionths of their value, and right for infinities and NaN."""
 
 from __future__ import annotations
 
@@ -11,8 +11,11 @@ _ROUNDER = 1.5 * 2**23
 """Adding it leaves the nearest integer in the low bits."""
 _LOG_2 = (0.693359375, math.log(2) - 0.693359375)
 """The first part has so few bits that its products with exponents are exact."""
-_LEAST_EXPONENT = -88.0
-"""Its power of two has the bits of zero."""
+_WIDEST = (127 * math.log(2), 128 * math.log(2))
+_POWER_SERIES = (1, 0.693146978, 0.240222421, 0.0555073374, 0.00967151266, 0.00132647269)
+"""A minimax fit of 2^r for |r| ≤ 1/2."""
+_TAIL_SERIES = (-1.15112493, -0.45901663, -0.0530878131, 0.00788267669, -7.14293736e-4, 2.75888509e-5)
+"""A minimax fit of log2(erfc(x / √2)) / x up to 5.5."""
 _EXP_SERIES = (0.500000006, 0.166665429, 0.0416662816, 0.0083666016, 0.00139464811)
 """A minimax fit of (exp(r) − 1 − r) / r² for |r| ≤ log(2) / 2."""
 _ERFC_SERIES = (
@@ -42,10 +45,19 @@ def exp(x: Expr) -> Expr:
     return polynomial(rest, (1, 1, *_EXP_SERIES)) * _power_of_two(half) * _power_of_two(exponent - half)
 
 
+def _raised(x: Expr, factor: float) -> tuple[Expr, Expr]:
+    """Two factors of 2^(factor · x). The exponent is from −127, which gives 0, to 128, which gives infinity."""
+    shifted = x + (_ROUNDER + 127) if factor == 1 else fma(x, factor, _ROUNDER + 127)
+    excess = (_ROUNDER + 127) - shifted
+    return polynomial(x + excess if factor == 1 else fma(x, factor, excess), _POWER_SERIES), (
+        shifted.view(I32) << 23
+    ).view(F32)
+
+
 def decay(x: Expr) -> Expr:
     """exp(x), quicker, for an x that is not positive. Results below 10⁻³⁸ become 0."""
-    exponent, rest = _reduced(at_least(x, _LEAST_EXPONENT))
-    return polynomial(rest, (1, 1, *_EXP_SERIES)) * _power_of_two(exponent)
+    fraction, scale = _raised(at_least(x, -_WIDEST[0]), 1 / math.log(2))
+    return fraction * scale
 
 
 def decay_less_one(x: Expr) -> Expr:
@@ -55,9 +67,17 @@ def decay_less_one(x: Expr) -> Expr:
     return fma(polynomial(rest, (1, *_EXP_SERIES)), rest * scale, scale - 1)
 
 
+def _inverse_sigmoid(x: Expr) -> Expr:
+    """1 + exp(−x)."""
+    return fma(*_raised(at_most(at_least(x, -_WIDEST[1]), _WIDEST[0]), -1 / math.log(2)), 1)
+
+
 def sigmoid(x: Expr) -> Expr:
-    small = decay(-magnitude(x))
-    return (x < 0).select(small, 1) / (small + 1)
+    return x.like(1) / _inverse_sigmoid(x)
+
+
+def silu(x: Expr) -> Expr:
+    return x / _inverse_sigmoid(x)
 
 
 def tanh(x: Expr) -> Expr:
@@ -65,22 +85,21 @@ def tanh(x: Expr) -> Expr:
     return with_sign(drop / (drop + 2), x)
 
 
-def _log_erfc(size: Expr) -> Expr:
-    return size * polynomial(at_most(size, 4), [-coefficient for coefficient in _ERFC_SERIES])
-
-
 def erf(x: Expr) -> Expr:
-    return with_sign(decay_less_one(_log_erfc(magnitude(x))), x)
+    size = magnitude(x)
+    return with_sign(decay_less_one(-size * polynomial(at_most(size, 4), _ERFC_SERIES)), x)
 
 
 def gelu(x: Expr) -> Expr:
-    tail = decay(_log_erfc(magnitude(x) * math.sqrt(0.5))) * 0.5
+    size = magnitude(x)
+    fraction, scale = _raised(at_least(fma(size, polynomial(at_most(size, 5.5), _TAIL_SERIES), -1), -127), 1)
+    tail = fraction * scale
     return x * (x < 0).select(tail, 1 - tail)
 
 
 def gelu_tanh(x: Expr) -> Expr:
     slope = 2 * math.sqrt(2 / math.pi)
-    return x * sigmoid(x * fma(x * x, 0.044715 * slope, slope))
+    return x / _inverse_sigmoid(x * fma(x * x, 0.044715 * slope, slope))
 
 
 def _log_one_plus(x: Expr, terms: int) -> Expr:

@@ -90,7 +90,7 @@ _HEAVY: dict[str, Callable[..., Expr]] = {
     "round": functions.nearest,
     "rsqrt": lambda x: x.like(1) / square_root(x),
     "sigmoid": functions.sigmoid,
-    "silu": lambda x: x * functions.sigmoid(x),
+    "silu": functions.silu,
     "sin": functions.sin,
     "softplus": functions.softplus,
     "sqrt": square_root,
@@ -99,6 +99,8 @@ _HEAVY: dict[str, Callable[..., Expr]] = {
 FUNCTIONS = _LIGHT | _HEAVY
 HEAVY_FUNCTIONS = frozenset(_HEAVY)
 _HEAVY_CYCLES = 10
+OVERLAPPED_VECTORS = 4
+"""A heavy function is one long chain of steps, so it is given several vectors at a time."""
 
 
 class Instruction(NamedTuple):
@@ -148,7 +150,7 @@ class Floats(Plain):
         return 4 * (1 + self.recipe.cycles)
 
     def lanes(self, k: Frame, operands: Sequence[Type]) -> int:
-        return float_lanes(k.isa)
+        return float_lanes(k.isa) * (OVERLAPPED_VECTORS if self.recipe.is_heavy and not k.isa.scarce_memory else 1)
 
     def compute(self, k: Frame, *operands: Expr) -> Expr:
         return self.recipe.apply(k, *operands)

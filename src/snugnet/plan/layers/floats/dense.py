@@ -106,6 +106,8 @@ def lower_float_transposed(op: ops.ConvTranspose, context: Context) -> Lowered |
         return None
     whole, count = window_of(op), op.filter_shape[0]
     filters, finish = op.filters().reshape(count, *whole.kernel, -1), finish_of(context.chain(op), count, context)
+    if quicker := lower_winograd(op, finish, context):
+        return quicker
     crops = in_3d([before for before, _ in op.pads_for(None) or ()], 0)
     parts = []
     for phases in itertools.product(*map(phases_of, *whole, crops)):
