@@ -1,0 +1,151 @@
+"""The operators of a file that Vela has compiled, in a form that runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from snugnet.consumers.vela.patterns import COMPILED
+from snugnet.errors import ModelError, SnugnetError, UnsupportedError
+from snugnet.formats.tflite.memory_plan import planned_offsets
+from snugnet.ir import Array, Graph, Model, Op, Shape, Value
+from snugnet.reference.semantics import computes
+from snugnet.targets.ethos_u.emulator.memory import noise
+from snugnet.targets.ethos_u.emulator.program import Program
+
+_BLOCKS = 4
+"""The payload, the constants, the scratch and the fast scratch come before an operator's real inputs."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CommandStream(Op):
+    """Its inputs are the payload, the constants, and tensors that lie in the scratch, as its outputs do.
+
+    The last `bystanders` of them are not for the NPU: they are needed later, and it must leave them as they are.
+    """
+
+    scratch_bytes: int
+    fast_scratch_bytes: int
+    input_offsets: tuple[int, ...]
+    output_offsets: tuple[int, ...]
+    output_shapes: tuple[Shape, ...]
+    bystanders: int = 0
+
+    arity: ClassVar[tuple[int, int | None]] = (2, None)
+    has_effects: ClassVar[bool] = True
+
+    @property
+    def kind(self) -> str:
+        return COMPILED
+
+    @property
+    def tensors(self) -> list[Value]:
+        """The inputs that lie in the scratch."""
+        return self.inputs[2:]
+
+    @cached_property
+    def program(self) -> Program:
+        try:
+            return Program(self.inputs[0].array)
+        except SnugnetError as error:
+            raise type(error)(f"{self.label}: {error}") from None
+
+    def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
+        for value, shape in zip(self.tensors, shapes[2:], strict=True):
+            if value.type.is_static and shape != value.shape:
+                self.fail(f"it was compiled for {value.name!r} as {value.type}")
+        return list(self.output_shapes)
+
+    def _check_operands(self) -> None:
+        """They were checked against the memory plan."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "program"}
+
+
+@computes(CommandStream)
+def emulate(op: CommandStream, payload: Array, constants: Array, *inputs: Array) -> list[Array]:
+    program, scratch = op.program, noise(op.scratch_bytes)
+
+    def tensor(value: Value, offset: int) -> Array:
+        return np.ndarray(value.sizes, value.dtype, scratch, offset)
+
+    placed = list(zip(op.tensors, op.input_offsets, inputs, strict=True))
+    for value, offset, array in placed:
+        tensor(value, offset)[...] = array
+    try:
+        program.run(constants.reshape(-1).view(np.uint8), scratch, noise(op.fast_scratch_bytes))
+    except SnugnetError as error:
+        raise type(error)(f"{op.label}: {error}") from None
+    for value, offset, array in placed[len(placed) - op.bystanders :]:
+        if tensor(value, offset).tobytes() != array.tobytes():
+            op.fail(f"it overwrites {value.name!r}, which is needed later")
+    return [tensor(value, offset).copy() for value, offset in zip(op.outputs, op.output_offsets, strict=True)]
+
+
+def with_streams(model: Model, guards_plan: bool = True) -> Model:
+    """The model, or a copy in which the NPU's operators run. With `guards_plan`, they notice what they overwrite."""
+    if model.format != "tflite" or all(op.kind != COMPILED for graph in model.graphs() for op in graph):
+        return model
+    model = model.copy()
+    for graph in (model.graph, *model.others):
+        offsets = planned_offsets(model, graph)
+        for op, needed in _compiled_operators(graph):
+            stream = _stream(op, offsets, needed if guards_plan else [])
+            graph.add(stream, before=op)
+            graph.remove(op)
+        graph.defaults = {value: data for value, data in graph.defaults.items() if value.uses}
+    return model
+
+
+def _compiled_operators(graph: Graph) -> list[tuple[Op, list[Value]]]:
+    """Each with the tensors that exist before it and are needed after it."""
+    needed, found = dict.fromkeys(graph.outputs), []
+    for op in reversed(graph.ops):
+        for value in op.outputs:
+            needed.pop(value, None)
+        if op.kind == COMPILED and not isinstance(op, CommandStream):
+            found.append((op, [value for value in needed if value.producer is not None or value in graph.inputs]))
+        needed |= dict.fromkeys(op.inputs)
+    return found
+
+
+def _stream(op: Op, offsets: dict[Value, int], needed: list[Value]) -> CommandStream:
+    if len(op.inputs) < _BLOCKS or op.inputs[0].data is None or op.inputs[1].data is None:
+        op.fail("it lacks a command stream, constants or scratch")
+    payload, constants, scratch, fast_scratch, *inputs = op.inputs
+    if open_size := next((value for value in (*op.inputs, *op.outputs) if not value.type.is_static), None):
+        op.fail(f"{open_size.name!r} has no fixed size")
+    if variable := next((value for value in inputs if getattr(value.source, "is_state", False)), None):
+        raise UnsupportedError(f"{op.label} cannot run: the NPU keeps the variable {variable.name!r}")
+
+    def offset_of(value: Value) -> int | None:
+        if value not in offsets or scratch not in offsets or not value.type.is_static:
+            return None
+        offset = offsets[value] - offsets[scratch]
+        return offset if 0 <= offset <= scratch.type.nbytes - value.type.nbytes else None
+
+    def placed(value: Value) -> int:
+        if (offset := offset_of(value)) is None:
+            raise ModelError(f"{op.label}: the file's memory plan does not put {value.name!r} in the NPU's scratch")
+        return offset
+
+    bystanders = [value for value in needed if offset_of(value) is not None]
+    stream = CommandStream(
+        [payload, constants, *inputs, *bystanders],
+        outputs=op.outputs,
+        name=op.name,
+        scratch_bytes=scratch.type.nbytes,
+        fast_scratch_bytes=fast_scratch.type.nbytes,
+        input_offsets=tuple(map(placed, (*inputs, *bystanders))),
+        output_offsets=tuple(map(placed, op.outputs)),
+        output_shapes=tuple(value.sizes for value in op.outputs),
+        bystanders=len(bystanders),
+    )
+    # A damaged stream is refused when the file is opened.
+    _ = stream.program
+    return stream
