@@ -90,6 +90,7 @@ class Chooser:
 
     def _choose(self, op: Op, edit: Editor, rewrites: Sequence[Rewrite], depth: int) -> Outcome:
         candidates = [each for each in rewrites if isinstance(op, each.rule.kinds)]
+        candidates = [each for each in candidates if each.rule.name not in self.target.avoided]
         if candidates and not (refusal(op, self.target) or self._compiler.has_defect(op)):
             candidates = [each for each in candidates if self._compiler.knows_speed and each.may_speed_up(op)]
         if not candidates:

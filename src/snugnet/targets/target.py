@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from snugnet.ir import Format, Op
+from snugnet.targets.board import Board
 from snugnet.targets.measures import MEASURES, Reading
 
 
@@ -69,6 +70,8 @@ class Target:
 
     `format` is the one file format that the target's compiler reads. `channel_alignment` is the multiple that it
     rounds input channels up to. With `needs_arithmetic`, a subgraph that only reshapes stays on the CPU.
+
+    No target file sets the last two: the user's `board`, and the rewrites that are `avoided`, by name.
     """
 
     name: str
@@ -80,6 +83,8 @@ class Target:
     vela: str | None = None
     channel_alignment: int = 1
     needs_arithmetic: bool = False
+    board: Board | None = None
+    avoided: frozenset[str] = frozenset()
 
     @property
     def has_npu(self) -> bool:
@@ -87,7 +92,8 @@ class Target:
 
     def to_dict(self) -> dict[str, Any]:
         limits = [{"operators": list(x.operators), "rule": x.rule, "reason": x.reason} for x in self.limits]
-        return {**vars(self), "operators": list(self.operators), "limits": limits}
+        described = {name: value for name, value in vars(self).items() if name not in ("board", "avoided")}
+        return {**described, "operators": list(self.operators), "limits": limits}
 
     def __repr__(self) -> str:
         return f"<snugnet target {self.name}>"
