@@ -74,7 +74,7 @@ class Search:
             if isinstance(culprit, rewrite.rule.kinds) and (model := self._forced(form.model, culprit, rewrite)):
                 yield f"rewritten by {rewrite.rule.name}", replace(form, model=model)
         seen = {formats.to_bytes(form.model)}
-        for name in sorted(_NPU_RULES.intersection(form.report.rules)):
+        for name in sorted(_NPU_RULES.intersection(form.report.rewrites)):
             kept, self.target = self.target, replace(self.target, avoided=self.target.avoided | {name})
             other = self.optimise(self.target)
             if (content := formats.to_bytes(other.model)) not in seen:

@@ -19,7 +19,7 @@ from snugnet.targets.estimate import Estimate
 from snugnet.targets.ethos_u.cost.estimate import estimate
 from snugnet.targets.ethos_u.cost.operations import has_cost
 from snugnet.targets.ethos_u.hardware import ACCELERATORS, is_u85
-from snugnet.targets.ethos_u.vela import Settings, VelaFailed, run_vela, vela_command
+from snugnet.targets.ethos_u.vela import compile_in_vela, vela_command
 from snugnet.targets.target import Target
 
 
@@ -72,10 +72,7 @@ class VelaCompiler(Compiler):
         vela_command()
 
     def compile(self, content: bytes) -> Compiled | None:
-        try:
-            return run_vela(content, Settings(self.accelerator, self.target.board)).figures
-        except VelaFailed:
-            return None
+        return compile_in_vela(content, self.accelerator, self.target.board)
 
 
 def _is_integer_variable(op: Op) -> bool:

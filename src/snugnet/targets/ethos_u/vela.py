@@ -89,6 +89,14 @@ def run_vela(content: bytes, settings: Settings) -> Build:
             raise VelaFailed(f"Vela leaves no file that can be read: {error or _last_words(printed)}") from None
 
 
+def compile_in_vela(content: bytes, accelerator: str, board: Board | None = None) -> Compiled | None:
+    """Vela's figures for its own schedule, or None if it fails."""
+    try:
+        return run_vela(content, Settings(accelerator, board)).figures
+    except VelaFailed:
+        return None
+
+
 def execute(arguments: list[str], folder: str) -> tuple[int, str]:
     """Vela's exit status, and what it printed."""
     try:
