@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from snugnet.formats.torch.capture import from_torch as from_torch
     from snugnet.ir import Model as Model
     from snugnet.jobs.bench import bench as bench
+    from snugnet.jobs.compile import compile as compile
     from snugnet.jobs.convert import convert as convert
     from snugnet.jobs.demo import demo as demo
     from snugnet.jobs.evaluate import evaluate as evaluate
@@ -48,6 +49,7 @@ _HOMES = {
     "unfold": "jobs.unfold",
     "verify": "jobs.verify",
     "convert": "jobs.convert",
+    "compile": "jobs.compile",
 }
 
 __all__ = ["SnugnetError", "targets"]

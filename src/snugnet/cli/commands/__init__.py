@@ -16,6 +16,7 @@ SUMMARIES = {
     "unfold": "Make every padding an explicit pad.",
     "quantize": "Turn a float model into an int8 one.",
     "convert": "Convert a model to another format.",
+    "compile": "Compile a model for an Ethos-U with Vela, and check the result.",
     "export": "Compile a model to an object file and a C header.",
     "targets": "List the targets and their limits.",
     "cache": "Show or clear the cache of compiled kernels.",
