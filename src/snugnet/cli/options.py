@@ -68,7 +68,13 @@ require_npu = click.option("--require-npu", is_flag=True, help="Exit with 1 if a
 
 
 def npu_fitting(command: _Command) -> _Command:
-    """tune: bool, quantized_io: bool, align_channels: bool, require_npu: bool"""
+    """tune, quantized_io, align_channels and require_npu: bool, and vela_config, system_config and memory_mode"""
+    for flag, kind, text in (
+        ("--memory-mode", str, "A Memory_Mode of that configuration, such as Shared_Sram."),
+        ("--system-config", str, "A System_Config of that configuration."),
+        ("--vela-config", PATH, "Your board's .ini file for Vela, when it is run. The default is Vela's own."),
+    ):
+        command = click.option(flag, type=kind, metavar="FILE" if kind is PATH else "NAME", help=text)(command)
     flags = {
         "--align-channels": "Pad each convolution's channels to the target's multiple.",
         "--quantized-io": "Drop the quantise and dequantise at the model's ends. This changes its interface.",

@@ -10,6 +10,7 @@ from snugnet.cli import output
 
 if TYPE_CHECKING:
     from snugnet.ir import Model
+    from snugnet.jobs.compile import CompiledModel
     from snugnet.jobs.convert import Converted
     from snugnet.jobs.optimize import Rewritten
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 def rewrite_file(
     source: Path,
     destination: Path,
-    job: Callable[[Model], Rewritten | Converted],
+    job: Callable[[Model], Rewritten | Converted | CompiledModel],
     as_json: bool,
     *,
     converts: bool = False,

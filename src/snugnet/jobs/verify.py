@@ -13,6 +13,7 @@ from snugnet.formats import has_state, running_form
 from snugnet.ir import Graph, Model, Op, ops
 from snugnet.jobs.arguments import require_model
 from snugnet.passes.pads.bounds import clamp_floor
+from snugnet.targets.ethos_u.streams import with_streams
 from snugnet.verification.stand_ins import cut_out_unrunnable
 from snugnet.verification.trials import Trial
 from snugnet.verification.verdict import TOLERANCE, Verification
@@ -58,6 +59,8 @@ def verify(
     if difference := interface_difference(first.graph, second.graph):
         return Verification("the inputs and outputs", difference, tolerance)
 
+    if runtime is None:
+        first, second = with_streams(first), with_streams(second)
     if has_state(first) or has_state(second):
         runs *= _STEPS_FOR_EACH_RUN
     if runtime is not None:

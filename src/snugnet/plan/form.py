@@ -21,6 +21,7 @@ from snugnet.passes.unrolling import inline_lone_step
 from snugnet.plan.float_form import FLOAT_RULES
 from snugnet.plan.tables import tabulate
 from snugnet.reference import refusal
+from snugnet.targets.ethos_u.streams import with_streams
 
 
 def rounding_for(model: Model, arithmetic: str | None) -> Rounding:
@@ -47,7 +48,7 @@ def kernel_form(model: Model, arithmetic: str | None, shapes: Sequence[Shape | N
     Only kernels can run `tables`; without them the graph suits the reference too.
     """
     rounding = rounding_for(model, arithmetic)
-    graph = running_form(model).graph.copy()
+    graph = running_form(with_streams(model)).graph.copy()
     graph.freeze_defaults()
     _set_input_shapes(graph, shapes)
     _TO_KERNELS.run(graph)

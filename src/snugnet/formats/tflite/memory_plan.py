@@ -14,7 +14,9 @@ def planned_offsets(model: Model, graph: Graph) -> dict[Value, int]:
     record = model.source
     if not isinstance(record, ModelRecord):
         return {}
-    plans = (record.buffers[entry["buffer"]] for entry in record.table["metadata"] or () if entry["name"] == MEMORY_PLAN)
+    plans = (
+        record.buffers[entry["buffer"]] for entry in record.table["metadata"] or () if entry["name"] == MEMORY_PLAN
+    )
     if (stored := next(plans, None)) is None:
         return {}
     graphs = [model.graph, *model.others]

@@ -21,7 +21,6 @@ from snugnet.jobs.verify import verify
 from snugnet.targets import Target, TargetLike, find_target
 from snugnet.targets.ethos_u.boards import default_board, on_board
 from snugnet.targets.ethos_u.sram import frontier
-from snugnet.targets.ethos_u.streams import with_streams
 from snugnet.targets.ethos_u.vela import vela_command
 from snugnet.verification.whole import interface_difference
 
@@ -58,13 +57,15 @@ def compile(
         again = convert(model, format="tflite", target=target, **options | changes)
         return Rewritten(again.model, again.report.optimization)
 
-    search = Search(model if is_comparable and not changes_numbers else None, chosen, sram, optimise, lambda a, b: verify(with_streams(a), with_streams(b)))
+    search = Search(model if is_comparable and not changes_numbers else None, chosen, sram, optimise, verify)
     attempt = _fitted(search, form, optimise)
     if options.get("require_npu") and (left := attempt.build.figures.cpu_operators):
         raise VerificationError(f"Vela leaves {', '.join(dict.fromkeys(left))} on the CPU of {chosen.name}")
     preparation = attempt.form.report
     if model.format != "tflite" or options.get("calibration") is not None:
-        return CompiledModel(attempt.build.model, _summary(search, attempt, replace(converted.report, optimization=preparation)))
+        return CompiledModel(
+            attempt.build.model, _summary(search, attempt, replace(converted.report, optimization=preparation))
+        )
     return CompiledModel(attempt.build.model, _summary(search, attempt, preparation))
 
 

@@ -104,7 +104,11 @@ class Search:
         settings = Settings(self.target.vela, self.target.board, on_cpu=tuple(defects))
         content = formats.to_bytes(model)
         try:
-            builds = [run_vela(content, settings)] if self.sram_bytes is None else sram.search(content, settings, self.sram_bytes)
+            builds = (
+                [run_vela(content, settings)]
+                if self.sram_bytes is None
+                else sram.search(content, settings, self.sram_bytes)
+            )
         except VelaFailed as error:
             return Checker(model, settings, self.verify).locate(str(error))
         build = builds[0] if self.sram_bytes is None else sram.fastest_within(builds, self.sram_bytes)

@@ -160,7 +160,7 @@ def _narrowed(compiled: Model, kept: Sequence[Value], tapped: Model) -> Model:
 
 def _gaps(tapped: Model, compiled: Model) -> Iterator[tuple[Op, Array, Array]]:
     """Each operator whose result differs in a run, with the reference's and the build's."""
-    source, built, _ = cut_out_unrunnable(tapped, with_streams(compiled))
+    source, built, _ = cut_out_unrunnable(*(formats.running_form(with_streams(each)) for each in (tapped, compiled)))
     for number in range(_RUNS):
         trial = Trial(0, number)
         inputs = [trial.tensor(value) for value in source.inputs]
@@ -174,5 +174,7 @@ def _gaps(tapped: Model, compiled: Model) -> Iterator[tuple[Op, Array, Array]]:
 
 
 def _is_single_steps(op: Op, want: Array, got: Array) -> bool:
-    rounds = is_quantized(op.output) and not (op.picks_cells and all(v.quant == op.output.quant for v in op.data_inputs))
+    rounds = is_quantized(op.output) and not (
+        op.picks_cells and all(v.quant == op.output.quant for v in op.data_inputs)
+    )
     return rounds and want.shape == got.shape and int(np.abs(want.astype(np.int64) - got).max()) <= 1

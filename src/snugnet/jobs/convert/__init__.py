@@ -10,6 +10,7 @@ from typing import cast
 from snugnet.consumers.onnx_runtime import NEWEST_OPSET
 from snugnet.data import PerChannel, Preprocessing, Source
 from snugnet.errors import InputError
+from snugnet.files import PathLike
 from snugnet.formats import running_form, without_calls
 from snugnet.formats.read_back import read_back
 from snugnet.ir import Format, Graph, Model
@@ -25,6 +26,7 @@ from snugnet.passes.pipelines import INLINED
 from snugnet.passes.spelling.tflite import use_float32
 from snugnet.quantizer import Settings, calibrate
 from snugnet.targets import TargetLike, find_target
+from snugnet.targets.ethos_u.boards import tuned_on_board
 from snugnet.targets.fitting import Fitting
 from snugnet.verification.rewrites import verify_rewrite
 
@@ -55,6 +57,9 @@ def convert(
     quantized_io: bool = False,
     align_channels: bool = False,
     require_npu: bool = False,
+    vela_config: PathLike | None = None,
+    system_config: str | None = None,
+    memory_mode: str | None = None,
     opset: int | None = None,
 ) -> Converted:
     """Convert to `format`, "tflite" or "onnx", verify the outcome and optimise it. `model` stays as it is.
@@ -75,7 +80,8 @@ def convert(
         raise InputError(f"format must be 'tflite' or 'onnx', not {format!r}")
     wanted = cast(Format, format or ("onnx" if model.format == "tflite" else "tflite"))
     # A mistake in these must not wait for a long calibration to show.
-    fitting = Fitting(find_target(target), preference(prefer) == "memory", tune, align_channels, require_npu)
+    target = tuned_on_board(find_target(target), tune, vela_config, system_config, memory_mode)
+    fitting = Fitting(target, preference(prefer) == "memory", tune, align_channels, require_npu)
     fitting.check_format(Model(Graph(), wanted))
     _check_opset(opset, wanted)
     source = model.format

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from snugnet.consumers import runs_in_micro
+from snugnet.files import PathLike
 from snugnet.formats.tflite.repairs import mend_quantised_axes
 from snugnet.ir import Model
 from snugnet.ir.memory import peak_bytes
@@ -26,6 +27,7 @@ from snugnet.passes.pads.dialect import Preference
 from snugnet.passes.pipelines import simplification
 from snugnet.targets import TargetLike, find_target
 from snugnet.targets.compilers import compiler_for
+from snugnet.targets.ethos_u.boards import tuned_on_board
 from snugnet.targets.fitting import Fitting
 from snugnet.verification.rewrites import verify_rewrite
 from snugnet.wording import counted
@@ -42,11 +44,15 @@ def optimize(
     quantized_io: bool = False,
     align_channels: bool = False,
     require_npu: bool = False,
+    vela_config: PathLike | None = None,
+    system_config: str | None = None,
+    memory_mode: str | None = None,
 ) -> Rewritten:
     """Fold pads and constants, fit the model to `target`, and verify the outcome. `model` stays as it is.
 
     With `prefer="memory"`, a TFLite kernel also grows by zero taps where that lets SAME stand in for a pad, and an
-    NPU gets the rewrites that need the least SRAM. `tune` lets the installed Vela choose among the rewrites.
+    NPU gets the rewrites that need the least SRAM. `tune` lets the installed Vela choose among the rewrites,
+    on the board that `vela_config`, `system_config` and `memory_mode` describe, as in `compile`.
     `quantized_io` drops the quantise and dequantise at the model's ends, and `align_channels` pads each convolution's
     channels to the target's multiple.
 
@@ -54,7 +60,8 @@ def optimize(
     `require_npu` if any of it stays on the CPU.
     """
     require_model(model, "optimize")
-    fitting = Fitting(find_target(target), preference(prefer) == "memory", tune, align_channels, require_npu)
+    target = tuned_on_board(find_target(target), tune, vela_config, system_config, memory_mode)
+    fitting = Fitting(target, preference(prefer) == "memory", tune, align_channels, require_npu)
     given, (model, ends) = model, with_interface(model, fitting, quantized_io)
     start, first_steps = fitting.with_merged_shuffles(model)
     result, trace = simplified(start, "speed")

@@ -54,6 +54,15 @@ def on_board(
     return replace(target, board=Board(system, mode, plain.getvalue()))
 
 
+def tuned_on_board(
+    target: Target, tune: bool, vela_config: PathLike | None, system_config: str | None, memory_mode: str | None
+) -> Target:
+    """For a job that runs Vela only to tune."""
+    if not tune and (vela_config, system_config, memory_mode) != (None, None, None):
+        raise InputError("--vela-config, --system-config and --memory-mode are for Vela, so they need --tune")
+    return on_board(target, vela_config, system_config, memory_mode)
+
+
 def _config_text(name: str, is_given: bool) -> str | None:
     """As in Vela, a name such as Arm/vela.ini is one of its own files. None if those cannot be found."""
     if is_given and os.path.exists(name):

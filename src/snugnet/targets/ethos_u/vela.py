@@ -82,7 +82,9 @@ def run_vela(content: bytes, settings: Settings) -> Build:
         if status and settings.board is not None and _BOARD_ERRORS.search(printed):
             raise InputError(f"Vela refuses {settings.board}: {_last_words(printed)}")
         if status:
-            raise VelaFailed(f"Vela is ended by signal {-status}" if status < 0 else f"Vela fails: {_last_words(printed)}")
+            raise VelaFailed(
+                f"Vela is ended by signal {-status}" if status < 0 else f"Vela fails: {_last_words(printed)}"
+            )
         try:
             return _read_results(Path(folder, "out"), settings)
         except (OSError, SnugnetError, StopIteration, KeyError) as error:

@@ -91,7 +91,9 @@ def _combine(state: State, mode: Mode, first: Array, second: Array) -> Array:
         return Scale(1, second & 63, rounding_of(state, "ofm"))(first)
     if mode is Mode.SHIFT_RIGHT_UNSIGNED:
         dtype = FeatureMap(state, "ifm").dtype
-        return np.asarray((first.astype(f"u{dtype.itemsize}") >> (second & 31).astype(np.uint8)).astype(dtype), np.int64)
+        return np.asarray(
+            (first.astype(f"u{dtype.itemsize}") >> (second & 31).astype(np.uint8)).astype(dtype), np.int64
+        )
     return _BINARY[mode](first, second)
 
 

@@ -104,6 +104,11 @@ class FeatureMap:
         for rows, columns, base in self._tiles(height, width):
             for brick, bricks, channels in runs:
                 sizes = len(rows), len(columns), bricks, channels
-                view = self._state.memory.view(self._region, base + brick * c, sizes, (y, x, c, size), self.dtype, writes)
+                view = self._state.memory.view(
+                    self._region, base + brick * c, sizes, (y, x, c, size), self.dtype, writes
+                )
                 first = brick * _BRICK
-                yield np.s_[rows.start : rows.stop, columns.start : columns.stop, first : first + bricks * channels], view
+                yield (
+                    np.s_[rows.start : rows.stop, columns.start : columns.stop, first : first + bricks * channels],
+                    view,
+                )

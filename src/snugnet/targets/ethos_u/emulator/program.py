@@ -105,6 +105,8 @@ def _operate(state: State, code: int, parameter: int, offset: int) -> None:
 
 def _names_fast_scratch(state: State) -> bool:
     registers = state.registers
-    maps = [name for name in ("ifm", "ifm2", "ofm") if not (state.npu.is_u85 and registers.field(f"{name}_precision", 15))]
+    maps = [
+        name for name in ("ifm", "ifm2", "ofm") if not (state.npu.is_u85 and registers.field(f"{name}_precision", 15))
+    ]
     others = ("weight", "scale", "dma_source", "dma_target", "dma_index")
     return any(registers[f"{name}_region"] & 0x107 == memory.FAST_SCRATCH for name in (*maps, *others))

@@ -27,7 +27,10 @@ def resize(state: State, parameter: int) -> None:
         index, share = np.divmod(np.arange(count) * step + registers.signed(f"{name}_offset", 12), parts)
         if parameter == _BILINEAR:
             share = share.reshape(-1, *(1,) * (2 - axis))
-            cells = cells.take(index, axis, mode="clip") * (parts - share) + cells.take(index + 1, axis, mode="clip") * share
+            cells = (
+                cells.take(index, axis, mode="clip") * (parts - share)
+                + cells.take(index + 1, axis, mode="clip") * share
+            )
         else:
             cells = cells.take(index + (parameter == _NEAREST) * (2 * share >= parts), axis, mode="clip")
     store(state, scale_sums(state, cells << 16))

@@ -26,7 +26,14 @@ class Rounding(Enum):
 
 
 _U55_ROUNDINGS: tuple[Rounding, ...] = (Rounding.DOUBLE, Rounding.DOWN, Rounding.TIES_UP)
-_U85_ROUNDINGS: tuple[Rounding, ...] = (Rounding.DOUBLE, Rounding.TIES_UP, Rounding.DOUBLE_UP, Rounding.TIES_AWAY, Rounding.TO_ZERO, Rounding.DOWN)
+_U85_ROUNDINGS: tuple[Rounding, ...] = (
+    Rounding.DOUBLE,
+    Rounding.TIES_UP,
+    Rounding.DOUBLE_UP,
+    Rounding.TIES_AWAY,
+    Rounding.TO_ZERO,
+    Rounding.DOWN,
+)
 
 
 class Scale(NamedTuple):

@@ -148,7 +148,9 @@ def _u55_pieces(layout: Layout, core: int) -> Iterator[Piece]:
     input_depth = 16 if layout.is_part_kernel or layout.has_wide_input else 32
     multiple = 4 if layout.is_depthwise else 1 if not layout.is_part_kernel else 2 if layout.has_wide_input else 4
     kernels = [np.array(list(product(*pair))).T for pair in product(layout.sub_kernels(0), layout.sub_kernels(1))]
-    for first, inputs, (rows, columns) in product(range(0, len(own), block_depth), layout.input_blocks(input_depth), kernels):
+    for first, inputs, (rows, columns) in product(
+        range(0, len(own), block_depth), layout.input_blocks(input_depth), kernels
+    ):
         outputs = own[first : first + block_depth]
         groups, taps = _parts(len(outputs), group), _parts(len(rows), multiple) * multiple
         if layout.is_part_kernel:

@@ -1,0 +1,49 @@
+"""snugnet compile"""
+
+from __future__ import annotations
+
+import re
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import click
+
+from snugnet.cli import converting
+from snugnet.cli.rewriting import rewrite_file
+from snugnet.errors import InputError
+
+_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+
+
+def _parse_size(ctx: click.Context, param: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?)\s*(?:([kmg])i?)?b?", text.strip().lower())
+    if not found or ("." in found[1] and not found[2]):
+        raise click.BadParameter(f"{text!r} is not a size such as 409600, 400K or 1.5M.")
+    return int(Decimal(found[1]) * _UNITS[found[2] or ""])
+
+
+@click.command("compile")
+@converting.all_options
+@click.option(
+    "--sram",
+    metavar="SIZE",
+    callback=_parse_size,
+    help="Search for the fewest cycles within this much SRAM: bytes, or KiB and MiB as in 400K and 1.5M.",
+)
+def command(source: Path, destination: Path, as_json: bool, **choices: Any) -> None:
+    """Optimise MODEL, compile it with the installed Vela, emulate the result against MODEL, and only then write it.
+
+    Exits with 1 if no form of the model is compiled rightly, or if none fits in --sram.
+    """
+    from snugnet.jobs.compile import compile
+
+    if destination.suffix.lower() != ".tflite":
+        raise InputError(f"the name {destination} must end in .tflite, which is what Vela writes")
+    rewrite_file(source, destination, lambda model: compile(model, **choices), as_json, converts=True)
+
+
+command.params = [param for param in command.params if param.name != "opset"]
+next(param for param in command.params if param.name == "target").default = "ethos-u55-128"
