@@ -13,7 +13,7 @@ from snugnet.formats import has_state, running_form
 from snugnet.ir import Graph, Model, Op, ops
 from snugnet.jobs.arguments import require_model
 from snugnet.passes.pads.bounds import clamp_floor
-from snugnet.targets.ethos_u.streams import with_streams
+from snugnet.targets.ethos_u.streams import is_compiled, with_streams
 from snugnet.verification.stand_ins import cut_out_unrunnable
 from snugnet.verification.trials import Trial
 from snugnet.verification.verdict import TOLERANCE, Verification
@@ -74,7 +74,9 @@ def verify(
         for op in graph:
             if isinstance(op, ops.While):
                 op.most_rounds = _MOST_ROUNDS
-    samples = _samples(first.graph, skipped, input, preprocessing, runs, seed)
+    # What Vela has compiled takes only the sizes in its file.
+    fed = second if is_compiled(second) else first
+    samples = _samples(fed.graph, skipped, input, preprocessing, runs, seed)
     verdict = compare(old, new, by_reference(old, new), samples, tolerance, made_up=input is None)
     if not skipped:
         return verdict

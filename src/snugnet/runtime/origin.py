@@ -50,10 +50,12 @@ class Origin:
         """Of all that the model computes, for one that no single file holds."""
         from snugnet.formats import running_form
         from snugnet.ir.flat import FlatPickler
+        from snugnet.targets.ethos_u.streams import with_streams
 
         if len(self.model.graph) < _FEWEST_CACHED_OPERATORS:
             return None
-        graph, digest = running_form(self.model).graph.copy(), hashlib.sha256(self.model.format.encode())
+        graph = running_form(with_streams(self.model)).graph.copy()
+        digest = hashlib.sha256(self.model.format.encode())
         graph.forget_sources()
         FlatPickler(SimpleNamespace(write=digest.update), protocol=5).dump(graph)
         return digest.digest()

@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from snugnet.consumers.vela.patterns import COMPILED
 from snugnet.errors import InputError, VerificationError
 from snugnet.files import PathLike
 from snugnet.ir import Model
@@ -21,6 +20,7 @@ from snugnet.jobs.verify import verify
 from snugnet.targets import Target, TargetLike, find_target
 from snugnet.targets.ethos_u.boards import default_board, on_board
 from snugnet.targets.ethos_u.sram import frontier
+from snugnet.targets.ethos_u.streams import is_compiled
 from snugnet.targets.ethos_u.vela import vela_command
 from snugnet.verification.whole import interface_difference
 
@@ -77,7 +77,7 @@ def _check_arguments(model: Model, target: Target, sram: int | None, options: di
     known = inspect.signature(convert).parameters.keys() - {"model", "format", "opset"}
     if unknown := next((name for name in options if name not in known), None):
         raise TypeError(f"compile() got an unexpected keyword argument {unknown!r}")
-    if any(op.kind == COMPILED for graph in model.graphs() for op in graph):
+    if is_compiled(model):
         raise InputError("Vela has compiled this model already; give the file that it was compiled from")
 
 

@@ -129,7 +129,7 @@ class Checker:
 
     def _difference(self, expected: Model, part: Model) -> str | None:
         difference = self.verify(expected, self._compile(part)).difference
-        return difference and f"what Vela wrote for it and those before it {difference.detail}"
+        return None if difference is None else f"what Vela wrote for it and those before it {difference.detail}"
 
     def _first_wrong(self, problem_of: Callable[[Model], object], otherwise: str) -> Fault:
         """The last operator of the shortest beginning of the model that has a problem."""
@@ -167,7 +167,7 @@ def _gaps(tapped: Model, compiled: Model) -> Iterator[tuple[Op, Array, Array]]:
         known = source.defaults | dict(zip(source.inputs, inputs, strict=True))
         known |= zip(source.outputs, evaluate(built, inputs), strict=True)
         for op in source:
-            results = evaluate_op(op, [known[value] if value in known else value.array for value in op.inputs])
+            results = evaluate_op(op, [known[value] if value.data is None else value.data for value in op.inputs])
             for value, want in zip(op.outputs, results, strict=True):
                 if mismatch(want, got := known.setdefault(value, want), TOLERANCE):
                     yield op, want, got

@@ -13,6 +13,7 @@ from snugnet.consumers.vela.patterns import COMPILED
 from snugnet.errors import ModelError, SnugnetError, UnsupportedError
 from snugnet.formats.tflite.memory_plan import planned_offsets
 from snugnet.ir import Array, Graph, Model, Op, Shape, Value
+from snugnet.ir.types import shape_text
 from snugnet.reference.semantics import computes
 from snugnet.targets.ethos_u.emulator.memory import noise
 from snugnet.targets.ethos_u.emulator.program import Program
@@ -32,7 +33,8 @@ class CommandStream(Op):
     fast_scratch_bytes: int
     input_offsets: tuple[int, ...]
     output_offsets: tuple[int, ...]
-    output_shapes: tuple[Shape, ...]
+    input_shapes: tuple[tuple[int, ...], ...]
+    output_shapes: tuple[tuple[int, ...], ...]
     bystanders: int = 0
 
     arity: ClassVar[tuple[int, int | None]] = (2, None)
@@ -55,9 +57,11 @@ class CommandStream(Op):
             raise type(error)(f"{self.label}: {error}") from None
 
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
-        for value, shape in zip(self.tensors, shapes[2:], strict=True):
-            if value.type.is_static and shape != value.shape:
-                self.fail(f"it was compiled for {value.name!r} as {value.type}")
+        for value, shape, compiled in zip(self.tensors, shapes[2:], self.input_shapes, strict=True):
+            if len(shape) != len(compiled) or any(
+                isinstance(size, int) and size != own for size, own in zip(shape, compiled, strict=True)
+            ):
+                self.fail(f"it was compiled for {value.name!r} in the shape {shape_text(compiled)}")
         return list(self.output_shapes)
 
     def _check_operands(self) -> None:
@@ -71,29 +75,33 @@ class CommandStream(Op):
 def emulate(op: CommandStream, payload: Array, constants: Array, *inputs: Array) -> list[Array]:
     program, scratch = op.program, noise(op.scratch_bytes)
 
-    def tensor(value: Value, offset: int) -> Array:
-        return np.ndarray(value.sizes, value.dtype, scratch, offset)
-
-    placed = list(zip(op.tensors, op.input_offsets, inputs, strict=True))
-    for value, offset, array in placed:
-        tensor(value, offset)[...] = array
+    placed = [np.ndarray(x.shape, x.dtype, scratch, at) for x, at in zip(inputs, op.input_offsets, strict=True)]
+    for place, array in zip(placed, inputs, strict=True):
+        place[...] = array
     try:
         program.run(constants.reshape(-1).view(np.uint8), scratch, noise(op.fast_scratch_bytes))
     except SnugnetError as error:
         raise type(error)(f"{op.label}: {error}") from None
-    for value, offset, array in placed[len(placed) - op.bystanders :]:
-        if tensor(value, offset).tobytes() != array.tobytes():
-            op.fail(f"it overwrites {value.name!r}, which is needed later")
-    return [tensor(value, offset).copy() for value, offset in zip(op.outputs, op.output_offsets, strict=True)]
+    for number in range(len(inputs) - op.bystanders, len(inputs)):
+        if placed[number].tobytes() != inputs[number].tobytes():
+            op.fail(f"it overwrites {op.tensors[number].name!r}, which is needed later")
+    outputs = zip(op.outputs, op.output_shapes, op.output_offsets, strict=True)
+    return [np.ndarray(shape, value.dtype, scratch, offset).copy() for value, shape, offset in outputs]
+
+
+def is_compiled(model: Model) -> bool:
+    return model.format == "tflite" and any(op.kind == COMPILED for graph in model.graphs() for op in graph)
 
 
 def with_streams(model: Model, guards_plan: bool = True) -> Model:
     """The model, or a copy in which the NPU's operators run. With `guards_plan`, they notice what they overwrite."""
-    if model.format != "tflite" or all(op.kind != COMPILED for graph in model.graphs() for op in graph):
+    if not is_compiled(model):
         return model
     model = model.copy()
     for graph in (model.graph, *model.others):
         offsets = planned_offsets(model, graph)
+        for value in graph.values():
+            value.type = value.type.with_shape(value.shape)
         for op, needed in _compiled_operators(graph):
             stream = _stream(op, offsets, needed if guards_plan else [])
             graph.add(stream, before=op)
@@ -114,6 +122,10 @@ def _compiled_operators(graph: Graph) -> list[tuple[Op, list[Value]]]:
     return found
 
 
+def _size(value: Value) -> int:
+    return value.type.nbytes or 0
+
+
 def _stream(op: Op, offsets: dict[Value, int], needed: list[Value]) -> CommandStream:
     if len(op.inputs) < _BLOCKS or op.inputs[0].data is None or op.inputs[1].data is None:
         op.fail("it lacks a command stream, constants or scratch")
@@ -127,7 +139,7 @@ def _stream(op: Op, offsets: dict[Value, int], needed: list[Value]) -> CommandSt
         if value not in offsets or scratch not in offsets or not value.type.is_static:
             return None
         offset = offsets[value] - offsets[scratch]
-        return offset if 0 <= offset <= scratch.type.nbytes - value.type.nbytes else None
+        return offset if 0 <= offset <= _size(scratch) - _size(value) else None
 
     def placed(value: Value) -> int:
         if (offset := offset_of(value)) is None:
@@ -139,10 +151,11 @@ def _stream(op: Op, offsets: dict[Value, int], needed: list[Value]) -> CommandSt
         [payload, constants, *inputs, *bystanders],
         outputs=op.outputs,
         name=op.name,
-        scratch_bytes=scratch.type.nbytes,
-        fast_scratch_bytes=fast_scratch.type.nbytes,
+        scratch_bytes=_size(scratch),
+        fast_scratch_bytes=_size(fast_scratch),
         input_offsets=tuple(map(placed, (*inputs, *bystanders))),
         output_offsets=tuple(map(placed, op.outputs)),
+        input_shapes=tuple(value.sizes for value in (*inputs, *bystanders)),
         output_shapes=tuple(value.sizes for value in op.outputs),
         bystanders=len(bystanders),
     )

@@ -51,7 +51,7 @@ class Scale(NamedTuple):
         if largest * int(np.max(self.multiplier)) < _SAFE - (1 << 31):
             return np.asarray((values * self.multiplier + self._nudge(values)) >> self.shift)
         # The NPU's product has more than 64 bits.
-        exact = (values.astype(object) * self.multiplier + self._nudge(values)) >> self.shift
+        exact: Array = np.right_shift(values.astype(object) * self.multiplier + self._nudge(values), self.shift)
         return np.asarray(np.clip(exact, -_SAFE, _SAFE), np.int64)
 
     def _nudge(self, values: Array) -> Array | int:
