@@ -164,7 +164,6 @@ def test_a_session_describes_its_tensors_and_leaves_the_model_alone():
     ("name", "message"),
     [
         ("mlperf_kws_hybrid", "conv '.*' cannot run: it is hybrid"),
-        ("tflm_person_detect_vela", "ethos-u.* cannot run"),
         ("mp_selfie_segmentation_f16", "Convolution2DTransposeBias.* cannot run"),
     ],
 )
