@@ -59,7 +59,7 @@ class Piece(NamedTuple):
     def spread(self, values: list[Expr]) -> list[Expr]:
         if len(self.taps) == 1:
             return values
-        points, cells = _POINTS[len(values)], {}
+        points, cells = _POINTS[len(values)], dict[float, Expr]()
         for point in points:
             if point <= 0 or -point not in points:
                 continue
