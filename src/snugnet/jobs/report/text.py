@@ -37,7 +37,7 @@ def _operators(report: Findings) -> list[str]:
 def _firmware(firmware: FirmwareReport | None) -> list[list[str]]:
     if firmware is None:
         return []
-    rows = [("layer", "kernel", "output", "flash", "arena in use", "instructions", "share")]
+    rows: list[tuple[str, ...]] = [("layer", "kernel", "output", "flash", "arena in use", "instructions", "share")]
     for layer in firmware.layers:
         figures = (f"{figure:,}" for figure in (layer.flash_bytes, layer.ram_bytes, layer.instructions))
         share = f"{layer.instructions / max(firmware.instructions, 1):.1%}"

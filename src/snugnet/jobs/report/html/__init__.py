@@ -25,9 +25,10 @@ def as_html(report: Findings, title: str) -> str:
     script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
     # Only "<" can end a script element or open a comment in it.
     data = json.dumps(page_content(report), separators=(",", ":")).replace("<", "\\u003c")
+    machine = report.firmware.cpu if report.firmware and report.target == "cpu" else report.target
     texts = {
         "title": title,
-        "subtitle": f"{report.format} model for {report.target} · snugnet {__version__}",
+        "subtitle": f"{report.format} model for {machine} · snugnet {__version__}",
         "summary": as_text(report),
     }
     return Template(_asset("page.html")).substitute(
