@@ -46,15 +46,28 @@ OPERATORS = sorted(
 each_operator = pytest.mark.parametrize("kind", OPERATORS, ids=lambda kind: kind.__name__)
 
 REFUSALS = {
-    "tflite": {ops.BatchNorm: "it is folded, or spelled as a product and a sum"},
+    "tflite": {
+        ops.DynamicQuantize: "it is part of a hybrid layer",
+        ops.Fourier: "it is spelled as a matrix product",
+        ops.NonMaxSuppression: "its output has no fixed size",
+        ops.BatchNorm: "it is folded, or spelled as a product and a sum",
+    },
     "onnx": {
         ops.BatchToSpace: "it is spelled as a transposition",
         ops.SpaceToBatch: "it is spelled as a transposition",
+        ops.ComplexPart: "it is spelled as matrix products",
+        ops.RealFourier: "it is spelled as matrix products",
         ops.DetectionPostProcess: "ONNX has nothing like it",
+        ops.PickBoxes: "ONNX's has no fixed size",
     },
     "kernels": {
         ops.BatchNorm: "it is folded",
-        ops.DetectionPostProcess: "the reference runs it",
+        ops.ComplexPart: "it is spelled as matrix products",
+        ops.RealFourier: "it is spelled as matrix products",
+        ops.Fourier: "the reference runs it, and an export spells it as a matrix product",
+        ops.NonMaxSuppression: "the reference runs it",
+        ops.PickBoxes: "the reference runs it",
+        ops.ScatterNd: "with constant places it is spelled as copies, and otherwise the reference runs it",
         ops.Fill: "it is folded",
         ops.ShapeOf: "it is folded",
     },
@@ -113,6 +126,9 @@ def test_an_operators_plan_is_plain_data(kind):
         FlatPickler(stream).dump(planner)
         shapes = tuple(value.sizes for value in model.graph.inputs)
         first, second = (each.image(shapes, 1, model.copy) for each in (planner, pickle.loads(stream.getvalue())))
+        if not all(value.type.is_static for value in model.graph.outputs):
+            assert str(first) == str(second), "the reference runs the whole graph"
+            continue
         assert (first.routines, first.calls) == (second.routines, second.calls)
         assert first.constants.tobytes() == second.constants.tobytes()
 

@@ -38,7 +38,10 @@ def test_results_have_the_declared_types_and_leave_the_inputs_alone(rounding):
         for array in (*inputs, *(value.data for value in graph.values() if value.data is not None)):
             array.flags.writeable = False
         for value, array in zip(graph.outputs, evaluate(graph, inputs), strict=True):
-            assert (array.dtype, array.shape) == (value.dtype, value.shape), name
+            shape = tuple(
+                size if declared is None else declared for size, declared in zip(array.shape, value.shape, strict=True)
+            )
+            assert (array.dtype, array.shape) == (value.dtype, shape), name
             assert array.flags.c_contiguous and array.flags.owndata, name
 
 

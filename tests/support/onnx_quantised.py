@@ -213,4 +213,4 @@ def quantised_case(name, seed):
 def assert_within_steps(found, expected, steps, note=""):
     for array, wanted in zip(found, expected, strict=True):
         assert (array.dtype, array.shape) == (wanted.dtype, wanted.shape), note
-        assert np.abs(array.astype(np.int64) - wanted).max(initial=0) <= steps, note
+        assert np.abs(array.astype(np.float64) - wanted).max(initial=0) <= steps, note

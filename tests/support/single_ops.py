@@ -490,6 +490,7 @@ def batch_norm(draw):
 
 def detection(draw):
     boxes, classes = draw.between(5, 60), draw.between(1, 6)
+    classes = draw.pick(classes, classes, draw.between(30, 90))
     anchors = draw.graph.constant("anchors", draw.rng.uniform(0.1, 0.9, (boxes, 4)).astype(np.float32))
     op = ops.DetectionPostProcess(
         [draw.input((1, boxes, 4)), draw.input((1, boxes, classes + 1)), anchors],
@@ -499,8 +500,61 @@ def detection(draw):
         iou_threshold=draw.pick(0.3, 0.6),
         box_scales=(10, 10, 5, 5),
         regular_nms=draw.chance(),
+        classes_per_detection=draw.pick(1, 1, 3),
+        detections_per_class=draw.pick(100, 2),
     )
     draw.emit(op, dtype=np.float32)
+
+
+def top_k(draw, free=False):
+    shape = draw.shape()
+    axis = draw.between(0, len(shape) - 1) if free else len(shape) - 1
+    settings = {"largest": draw.chance(), "index_type": "int64"} if free else {"index_type": "int32"}
+    draw.emit(ops.TopK([draw.input(shape)], count=draw.between(1, shape[axis]), axis=axis, **settings))
+
+
+def cumulative_sum(draw):
+    x = draw.input(shape := draw.shape())
+    axis = draw.between(0, len(shape) - 1)
+    draw.emit(ops.CumulativeSum([x], axis=axis, exclusive=draw.chance(), reverse=draw.chance()))
+
+
+def scatter_nd(draw):
+    shape = draw.shape(2)
+    depth = draw.between(1, len(shape))
+    cells = draw.rng.permutation(math.prod(shape[:depth]))[: draw.between(1, 6)]
+    places = draw.graph.constant("places", np.stack(np.unravel_index(cells, shape[:depth]), axis=-1))
+    inputs = [draw.input(shape), places, draw.input((len(cells), *shape[depth:]))]
+    draw.emit(ops.ScatterNd(inputs, combine=draw.pick("replace", "replace", "add", "maximum")))
+
+
+def suppression(draw, padded):
+    count, most, overlap = draw.between(5, 60), draw.between(1, 12), draw.pick(0.2, 0.5)
+    if padded:
+        inputs, sigma = [draw.input((count, 4)), draw.input((count,))], draw.pick(None, 0.0, 0.5)
+        draw.emit(ops.PickBoxes(inputs, most=most, iou_threshold=overlap, score_threshold=0.5, sigma=sigma))
+        return
+    inputs = [draw.input((2, count, 4)), draw.input((2, draw.between(1, 3), count))]
+    op = ops.NonMaxSuppression(inputs, most_per_class=most, iou_threshold=overlap, score_threshold=draw.pick(0.5, -9))
+    draw.emit(op, dtype=np.int64)
+
+
+def fourier(draw):
+    shape, inverse = draw.sizes(draw.between(2, 3), 2, 9), draw.chance()
+    x = draw.input((*shape, 2 if inverse else draw.between(1, 2)))
+    axis, onesided = draw.between(1, len(shape) - 1), x.shape[-1] == 1 and draw.chance()
+    draw.emit(ops.Fourier([x], axis=axis, length=draw.between(2, 12), inverse=inverse, onesided=onesided))
+
+
+def spectrum(draw, part):
+    x = draw.input((draw.between(1, 4), 1, draw.between(3, 40)))
+    y = draw.emit(ops.RealFourier([x], lengths=(1, draw.pick(8, 32))), dtype=np.complex64)
+    if part:
+        draw.emit(ops.ComplexPart([y], part=draw.pick("real", "imaginary", "magnitude")), dtype=np.float32)
+
+
+def dynamic_quantize(draw):
+    draw.emit(ops.DynamicQuantize([draw.input(draw.shape())]))
 
 
 def depth_to_space(draw, free=False):
@@ -610,6 +664,16 @@ _register("select", select, "f32")
 _register("shape_of", shape_of, "i8")
 _register("fill", fill, "f32")
 _register("batch_norm", batch_norm, neither="f32")
-_register("detection", detection, neither="f32")
+_register("detection", detection, neither="f32 i8 u8")
+_register("top_k", top_k, litert="i8 u8 f32 i32")
+_register("any_top_k", top_k, neither="i8 f32", free=True)
+_register("cumulative_sum", cumulative_sum, "f32", "i32")
+_register("scatter_nd", scatter_nd, neither="f32")
+_register("non_max_suppression", suppression, neither="f32", padded=False)
+_register("pick_boxes", suppression, litert="f32", padded=True)
+_register("fourier", fourier, neither="f32")
+_register("real_fourier", spectrum, neither="f32", part=False)
+_register("spectrum", spectrum, litert="f32", part=True)
+_register("dynamic_quantize", dynamic_quantize, neither="f32")
 _register("l2_norm", l2_norm, "i8 f32", "u8")
 _register("computed_fully_connected", computed_fully_connected, "i8")

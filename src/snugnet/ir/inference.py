@@ -30,10 +30,8 @@ def output_types(op: Op, dtype: DType | None = None, quant: Quant | None = None)
     shapes = output_shapes(op)
     resizable = any(value.type.resizable for value in op.inputs)
     open_shapes = output_shapes(op, open_sizes=True) if resizable else shapes
-    return [
-        TensorType(dtype, shape, quant, _open_axes(shape, open_shape))
-        for shape, open_shape in zip(shapes, open_shapes, strict=True)
-    ]
+    pairs = zip(shapes, open_shapes, strict=True)
+    return op.new_output_types([TensorType(dtype, shape, quant, _open_axes(shape, other)) for shape, other in pairs])
 
 
 def _carried_quant(op: Op) -> Quant | None:

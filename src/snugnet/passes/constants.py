@@ -18,7 +18,9 @@ from snugnet.ir.types import element_count
 from snugnet.ir.validation import check_tensor
 from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Rule, rule
 from snugnet.passes.inlining import INLINING_RULES
+from snugnet.passes.scatters import splice_scatter
 from snugnet.passes.sizes import Size, cells_of, holds_sizes, remaining_size, sizes_of
+from snugnet.passes.spectra import spell_spectrum
 
 _OPERATOR_BYTES = 64
 """About the least that a file spends on an operator and its output."""
@@ -155,5 +157,5 @@ def drop_identity(op: Op, edit: Editor) -> Outcome:
 
 
 _SHAPE_RULES: list[Rule[Any]] = [bind_operands, bind_reshape, refine_shapes, fold_known_sizes, drop_identity]
-CONSTANT_RULES: list[Rule[Any]] = [*_SHAPE_RULES, *INLINING_RULES, fold_constant]
+CONSTANT_RULES: list[Rule[Any]] = [*_SHAPE_RULES, *INLINING_RULES, fold_constant, splice_scatter, spell_spectrum]
 FILE_CONSTANT_RULES: list[Rule[Any]] = [*_SHAPE_RULES, fold_small_constant]

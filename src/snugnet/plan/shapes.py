@@ -9,6 +9,7 @@ from typing import cast
 from snugnet.ir import Dim, Op, Value, ops
 from snugnet.ir.types import shape_text
 from snugnet.plan.image import Sizes
+from snugnet.plan.steps import NeedsFixedShapes
 
 Rule = Callable[[list[Sizes]], Sequence[object]]
 
@@ -30,7 +31,9 @@ class ShapeRules:
         shapes.update(zip(self._inputs, input_shapes, strict=True))
         for op, rule in self._rules:
             for value, shape in zip(op.outputs, rule([shapes[value] for value in op.inputs]), strict=True):
-                sizes = cast(Sizes, shape)
+                if shape is None or None in (sizes := cast(Sizes, shape)):
+                    # It depends on the inputs' values, as the boxes that a suppression keeps do.
+                    raise NeedsFixedShapes
                 if shapes.setdefault(value, sizes) != sizes:
                     op.fail(f"its output would be {shape_text(sizes)}, where the model has {shape_text(value.shape)}")
         return shapes

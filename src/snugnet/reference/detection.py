@@ -8,6 +8,7 @@ from snugnet.ir import Array
 from snugnet.ir.ops import DetectionPostProcess
 from snugnet.reference.quantization import dequantize
 from snugnet.reference.semantics import computes
+from snugnet.reference.suppression import suppress
 
 _Detection = tuple[int, int]
 """A box and a class."""
@@ -58,19 +59,4 @@ def _by_class(op: DetectionPostProcess, boxes: Array, scores: Array) -> list[_De
 
 
 def _suppress(op: DetectionPostProcess, boxes: Array, scores: Array, limit: int) -> list[int]:
-    """The best boxes that overlap no better one that is kept."""
-    candidates = np.flatnonzero(scores >= np.float32(op.score_threshold))
-    candidates = candidates[_best_first(scores[candidates])]
-    kept: list[int] = []
-    while len(candidates) and len(kept) < limit:
-        best, rest = candidates[0], candidates[1:]
-        kept.append(int(best))
-        candidates = rest[~(_overlaps(boxes[best], boxes[rest]) > np.float32(op.iou_threshold))]
-    return kept
-
-
-def _overlaps(box: Array, others: Array) -> Array:
-    """Intersection over union."""
-    area, areas = (np.prod(each[..., 2:] - each[..., :2], axis=-1) for each in (box, others))
-    common = np.maximum(np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2]), 0).prod(axis=1)
-    return np.where((area > 0) & (areas > 0), common / (area + areas - common), 0)
+    return suppress(boxes, scores, scores >= np.float32(op.score_threshold), op.iou_threshold, limit)

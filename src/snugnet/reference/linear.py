@@ -10,10 +10,11 @@ import numpy as np
 from snugnet.ir import Array, DType, is_quantized
 from snugnet.ir.ops import Conv, ConvTranspose, FullyConnected, MatMul
 from snugnet.reference import parameters
+from snugnet.reference.dynamic import as_hybrid_sees, is_hybrid
 from snugnet.reference.fixed_point import scale_double, scale_wide, wrap32
 from snugnet.reference.layout import from_channels_last, output_sizes, to_channels_last
 from snugnet.reference.parameters import Linear
-from snugnet.reference.quantization import activated, centered, from_steps, uses_fixed_point, working_float
+from snugnet.reference.quantization import activated, centered, dequantize, from_steps, uses_fixed_point, working_float
 from snugnet.reference.semantics import computes
 
 _BLOCK_CELLS = 1 << 19
@@ -105,6 +106,8 @@ def matmul(op: MatMul, left: Array, right: Array) -> Array:
 
 
 def _operands(op: Linear, x: Array, weights: Array, depth: int) -> tuple[Array, Array]:
+    if is_hybrid(op):
+        return as_hybrid_sees(op, x, depth), dequantize(op.inputs[1], weights).astype(np.float64)
     dtype = _sum_type(x.dtype, weights.dtype, depth)
     return centered(op.inputs[0], x, dtype), centered(op.inputs[1], weights, dtype)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from snugnet.ir import Graph, Op, is_quantized, ops
+from snugnet.reference.dynamic import is_hybrid
 from snugnet.reference.parameters import Linear, weight_scales
 
 
@@ -22,7 +23,9 @@ def refusal(op: Op) -> str | None:
         reasons = (f"a branch holds {each.label}: {reason}" for each, reason in inner if reason)
         return next(reasons, None) if branches(op) else op.reason
     for value in (*op.inputs, *op.outputs):
-        if value.dtype.kind not in "biuf":
+        if value.dtype.kind not in (
+            "biufc" if isinstance(op, ops.RealFourier | ops.ComplexPart | ops.View) else "biuf"
+        ):
             return f"tensor {value.name!r} has a type that snugnet does not compute with"
     if isinstance(op, ops.Control):
         held = (each for body in op.bodies for each in body)
@@ -45,11 +48,13 @@ def _only_picks(op: Op) -> bool:
 
 
 def _linear_refusal(op: Linear) -> str | None:
-    if len({value.dtype.kind == "f" for value in (*op.inputs, op.output)}) > 1:
-        return "it is hybrid: it mixes float and integer tensors"
-    if not is_quantized(op.output):
+    if not is_hybrid(op) and len({value.dtype.kind == "f" for value in (*op.inputs, op.output)}) > 1:
+        return (
+            "it mixes float and integer tensors, and is not float32 by int8 weights; 'snugnet quantize' makes it int8"
+        )
+    if not is_quantized(op.output) and not is_hybrid(op):
         return None
-    for value in op.inputs[:2]:
+    for value in op.inputs[is_hybrid(op) : 2]:
         if value.quant is None:
             return f"tensor {value.name!r} has no scale"
     return "its weights' scales vary along an axis that it sums" if weight_scales(op) is None else None

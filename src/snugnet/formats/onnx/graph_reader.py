@@ -12,7 +12,7 @@ from onnx import GraphProto, NodeProto
 from snugnet.errors import ModelError
 from snugnet.formats.onnx import decoders, protos, schemas, tensors
 from snugnet.formats.onnx.decoders import Decoder, Node, NotModelled, NotYet
-from snugnet.formats.onnx.decoders.definitions import INTEGER_CONVOLUTIONS
+from snugnet.formats.onnx.decoders.definitions import keeps_type
 from snugnet.formats.onnx.labels import Labeller
 from snugnet.formats.onnx.payloads import Payloads
 from snugnet.formats.onnx.records import GraphRecord, NodeRecord, Reading, TensorRecord
@@ -266,7 +266,7 @@ class GraphReader:
             if self._depth == 0:
                 label = protos.label(proto)
                 raise ModelError(f"{label}: {str(error).removeprefix(f'{label}: ')}") from None
-        if isinstance(op, ops.Composite) and proto.op_type not in INTEGER_CONVOLUTIONS:
+        if isinstance(op, ops.Composite) and types[0].dtype == OBJECT and keeps_type(proto.op_type):
             types[0] = replace(types[0], dtype=op.input.dtype)
         self._add(op, record, types[: len(proto.output)])
 

@@ -1,6 +1,7 @@
 """ONNX's names for the IR's functions."""
 
 from snugnet.ir.ops.arithmetic import BinaryFunction, Reduction, UnaryFunction
+from snugnet.ir.ops.indexing import Combination
 
 MICROSOFT = "com.microsoft"
 """The domain of ONNX Runtime's own operators."""
@@ -22,6 +23,9 @@ COMPARISONS: dict[str, BinaryFunction] = {
 }  # fmt: skip
 REDUCTIONS: dict[str, Reduction] = {
     "ReduceMean": "mean", "ReduceSum": "sum", "ReduceMax": "max", "ReduceMin": "min", "ReduceProd": "prod",
+}  # fmt: skip
+COMBINATIONS: dict[str, Combination] = {
+    "none": "replace", "add": "add", "mul": "mul", "max": "maximum", "min": "minimum",
 }  # fmt: skip
 
 

@@ -17,6 +17,7 @@ from snugnet.ir import Op, Value
 from snugnet.ir.ops import Deferred, Opaque
 
 _MOST_OPTION_BYTES = 4096
+_ON_COMPLEX_NUMBERS = ("RFFT2D", "COMPLEX_ABS", "REAL", "IMAG", "RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 
 
 def operator_name(code: Table) -> str:
@@ -52,11 +53,14 @@ def _model(name: str, table: Table, operands: Sequence[Value | None], inputs: li
     if None in operands[: len(inputs)] or not decoder.least <= len(inputs) <= (decoder.most or len(inputs)):
         raise ModelError(f"{label}: it cannot take {len(inputs)} inputs, or lacks one that it needs")
     for value in (*inputs, *outputs):
-        if value.dtype.kind in "Oc":
+        if value.dtype.kind == "O" or (value.dtype.kind == "c" and name not in _ON_COMPLEX_NUMBERS):
             raise UnsupportedError(f"tensor {value.name!r} does not hold real numbers of a type that snugnet knows")
         if isinstance(value.source, TensorRecord) and value.source.table["is_variable"]:
             raise UnsupportedError(f"tensor {value.name!r} is a variable")
-    options = _custom_options(label, table) if name == DETECTION else _builtin_options(name, label, table)
+    if name.startswith("CUSTOM:"):
+        options: Table = {"bytes": b"" if table["custom_options"] is None else table["custom_options"].tobytes()}
+    else:
+        options = _custom_options(label, table) if name == DETECTION else _builtin_options(name, label, table)
     node = Node(name, label, options, tuple(value.type for value in outputs))
     needs = tuple(position for position in decoder.needs if position < len(inputs))
     if any(inputs[position].data is None for position in needs) or any(value.shape is None for value in inputs):

@@ -59,6 +59,8 @@ def _feature_versions(op: Op, entry: Entry) -> Iterator[int]:
         yield _BEYOND_FOUR_AXES.get(name, 1)
     if name in _HYBRID and op.input.quant is None and (quant := op.inputs[1].quant):
         yield _HYBRID[name][not quant.per_tensor]
+    if options.get("asymmetric_quantize_inputs"):
+        yield 9 if name == "FULLY_CONNECTED" else 4
     match op:
         case ops.Conv() if name == "CONV_2D" and op.groups > 1:
             yield 6

@@ -32,6 +32,14 @@ class Unavailable:
     what: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class Complex(Unavailable):
+    """A complex tensor, as a real one with a last axis of two parts. Only converters that say so can read it."""
+
+    pairs: Value
+    what: str = "with a complex tensor, but for its abs, real, imag and view_as_real"
+
+
 Size: TypeAlias = int | Unknown
 Sizes: TypeAlias = int | Sequence[Size]
 Term: TypeAlias = Value | float
@@ -57,17 +65,20 @@ class Converter:
     function: Callable[..., Any]
     view: bool
     may_copy: bool
+    takes_complex: bool
 
 
 CONVERTERS: dict[str, Converter] = {}
 
 
-def converts(names: str, *, view: bool = False, may_copy: bool = False) -> Callable[[F], F]:
+def converts(
+    names: str, *, view: bool = False, may_copy: bool = False, takes_complex: bool = False
+) -> Callable[[F], F]:
     """Register the converter of all overloads of these operators. A name without a namespace is aten's."""
 
     def register(function: F) -> F:
         for name in names.split():
-            CONVERTERS[name if "." in name else f"aten.{name}"] = Converter(function, view, may_copy)
+            CONVERTERS[name if "." in name else f"aten.{name}"] = Converter(function, view, may_copy, takes_complex)
         return function
 
     return register

@@ -10,7 +10,7 @@ from typing import Any
 
 from snugnet.errors import ModelError, SnugnetError, UnsupportedError
 from snugnet.formats.torch import operators as operators  # Importing them fills CONVERTERS.
-from snugnet.formats.torch.converters import CONVERTERS, Region, TorchBuilder, Unavailable, fixed, shape_of
+from snugnet.formats.torch.converters import CONVERTERS, Complex, Region, TorchBuilder, Unavailable, fixed, shape_of
 from snugnet.ir import Array, Graph, Quant, TensorType, Value, limits, ops
 
 _PLACEMENT = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory", "requires_grad"})
@@ -71,7 +71,8 @@ class Recorder:
             raise UnsupportedError("snugnet has no such operator")
         if len(self.graph) > limits.MAX_OPERATORS:
             raise ModelError(f"the model has more than the limit of {limits.MAX_OPERATORS:,} operators")
-        values = [self._builder, *map(self.read, args)]
+        is_complex = converter.takes_complex and isinstance(args[0], Complex)
+        values = [self._builder, *(args if is_complex else map(self.read, args))]
         keywords = {key: self.read(value) for key, value in kwargs.items() if key not in _PLACEMENT}
         try:
             bound = signature(converter.function).bind(*values, **keywords)

@@ -21,7 +21,9 @@ from snugnet.ir.ops.arithmetic import (
 from snugnet.ir.ops.base import Activation, Int8Form, Op, Rounding
 from snugnet.ir.ops.cells import Cell, LstmCell, TimeFilter
 from snugnet.ir.ops.control import Control, If, Recurrence, While
+from snugnet.ir.ops.dynamic import DynamicQuantize
 from snugnet.ir.ops.foreign import Composite, Deferred, Opaque
+from snugnet.ir.ops.indexing import CumulativeSum, NonMaxSuppression, PickBoxes, ScatterNd, TopK
 from snugnet.ir.ops.movement import (
     Concat,
     Expand,
@@ -38,6 +40,7 @@ from snugnet.ir.ops.movement import (
 )
 from snugnet.ir.ops.normalisation import L2Norm
 from snugnet.ir.ops.resampling import BatchToSpace, DepthToSpace, Resize, SpaceToBatch, SpaceToDepth
+from snugnet.ir.ops.spectra import ComplexPart, Fourier, RealFourier
 from snugnet.ir.ops.state import ReadState, StateAccess, WriteState
 from snugnet.ir.ops.views import Flatten, Reshape, Squeeze, Unsqueeze, View
 from snugnet.ir.ops.window import (
@@ -64,20 +67,24 @@ __all__ = [
     "Binary",
     "Cast",
     "Cell",
+    "ComplexPart",
     "Composite",
     "Concat",
     "Control",
     "Conv",
     "ConvTranspose",
     "Convolution",
+    "CumulativeSum",
     "Deferred",
     "DepthToSpace",
     "Dequantize",
     "DetectionPostProcess",
+    "DynamicQuantize",
     "Elementwise",
     "Expand",
     "Fill",
     "Flatten",
+    "Fourier",
     "FullyConnected",
     "Gather",
     "GatherNd",
@@ -88,18 +95,22 @@ __all__ = [
     "LstmCell",
     "MatMul",
     "MaxPool",
+    "NonMaxSuppression",
     "Op",
     "Opaque",
     "Pad",
+    "PickBoxes",
     "Pool",
     "Quantize",
     "ReadState",
+    "RealFourier",
     "Recurrence",
     "Reduce",
     "Reshape",
     "Resize",
     "Rounding",
     "Same",
+    "ScatterNd",
     "Select",
     "ShapeOf",
     "Slice",
@@ -113,6 +124,7 @@ __all__ = [
     "StateAccess",
     "Tile",
     "TimeFilter",
+    "TopK",
     "Transpose",
     "Unary",
     "Unsqueeze",

@@ -347,6 +347,8 @@ class FullyConnected(Op):
     keep_dims: bool = False
     transposed: bool = False
     activation: Activation = Activation.NONE
+    asymmetric_inputs: bool = False
+    """Whether, if it is hybrid, the rows of its input are quantised with a zero point."""
 
     arity: ClassVar[tuple[int, int | None]] = (2, 3)
     needs_one_scale: ClassVar[bool] = True
@@ -397,6 +399,8 @@ class MatMul(Op):
 
     transpose_left: bool = False
     transpose_right: bool = False
+    asymmetric_inputs: bool = False
+    """As for `FullyConnected`."""
 
     arity: ClassVar[tuple[int, int | None]] = (2, 2)
     needs_one_scale: ClassVar[bool] = True

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 from snugnet.errors import ModelError
 from snugnet.ir.orders import Order
-from snugnet.ir.types import Dim, Quant, Shape, shape_text
+from snugnet.ir.types import Dim, Quant, Shape, TensorType, shape_text
 from snugnet.ir.value import Value
 
 if TYPE_CHECKING:
@@ -173,6 +173,10 @@ class Op:
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
         """The outputs' shapes for these input shapes. Raises ModelError where they contradict the attributes."""
         raise NotImplementedError
+
+    def new_output_types(self, types: Sequence[TensorType]) -> list[TensorType]:
+        """The types for new outputs, given those that all share one dtype. With an unknown rank there is only one."""
+        return list(types)
 
     def check_operands(self) -> None:
         """Raise ModelError where types, scales or constants contradict it. Its shapes must have been checked."""

@@ -9,7 +9,7 @@ from snugnet.ir.ops.base import Op, Rounding
 from snugnet.ir.types import value_range
 from snugnet.ir.value import Value, has_scale, is_quantized
 
-_KINDS = {"b": "truth values", "f": "floats", "iu": "integers", "iuf": "numbers"}
+_KINDS = {"b": "truth values", "c": "complex numbers", "f": "floats", "iu": "integers", "iuf": "numbers"}
 
 
 def require_kind(op: Op, kinds: str, *values: Value) -> None:
@@ -73,7 +73,7 @@ def require_linear(op: Op) -> None:
     x, weights, *bias = op.inputs
     require_kind(op, "iuf", x, weights)
     if x.dtype.kind == "f":
-        # With integer weights it is hybrid, which is valid, though snugnet does not run it.
+        # With integer weights it is hybrid, and quantises its input as it runs.
         require_kind(op, "f", op.output, *bias)
         return
     require_kind(op, "iu", weights, op.output, *bias)

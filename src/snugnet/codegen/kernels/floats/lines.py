@@ -222,13 +222,20 @@ class FloatSoftmax(_InPlace):
             distance = signed(cells) - largest
             return distance if abs(self.beta) == 1 else distance * abs(self.beta)
 
+        def decayed(cells: Cells) -> Expr:
+            return functions.decay(exponent(cells))
+
         def keep(cells: Cells) -> Expr:
-            cells.write(exponential := functions.decay(exponent(cells)))
+            cells.write(exponential := decayed(cells))
             return exponential
 
         largest = line.fold(_LARGEST, signed)
         if self.log:
-            logarithm = functions.log(line.fold(SUM, lambda cells: functions.decay(exponent(cells))))
+            # The largest cell's 1 is kept out of the sum, where it would swallow the digits of a confident answer.
+            others = line.fold(SUM, lambda cells: (exponent(cells) >= 0).select(count.like(0), decayed(cells)))
+            rest = others + (line.fold(SUM, lambda cells: (exponent(cells) >= 0).select(count.like(1), 0)) - 1)
+            total = rest + 1
+            logarithm = functions.log(total) + (rest - (total - 1)) / total
             line.visit(lambda cells: cells.write(exponent(cells) - logarithm))
         else:
             share = count.like(1) / line.fold(SUM, keep)

@@ -9,9 +9,12 @@ import numpy as np
 
 from snugnet.errors import ModelError, UnsupportedError
 from snugnet.formats.onnx import protos
-from snugnet.formats.onnx.decoders.node import Node, NotModelled, NotYet
+from snugnet.formats.onnx.decoders.formulas import Formula, formula_of
+from snugnet.formats.onnx.decoders.functions import expanded, has_function
+from snugnet.formats.onnx.decoders.node import DECODERS, Node, NotModelled, NotYet
 from snugnet.formats.onnx.decoders.window import convolution, resize
 from snugnet.formats.onnx.records import NodeRecord
+from snugnet.formats.onnx.tensors import PLAIN_DTYPES
 from snugnet.formats.onnx.vocabulary import axes_input_since
 from snugnet.ir import Graph, Quant, Value, composites, ops
 from snugnet.ir.builder import Builder
@@ -181,11 +184,15 @@ _FORMULAS: dict[str, Callable[[Builder, Node], Value]] = {
 }
 
 
+def keeps_type(op_type: str) -> bool:
+    """Whether a composite's output is known to have the type of its first input."""
+    return op_type in _FORMULAS and op_type not in INTEGER_CONVOLUTIONS
+
+
 def has_definition(record: NodeRecord, inputs: Sequence[Value]) -> bool:
     """Whether `define` will serve, once enough is known. Raises ModelError if the inputs contradict each other."""
     proto = record.proto
-    plain = not protos.domain_of(proto.domain) and not any(each.ref_attr_name for each in proto.attribute)
-    if proto.op_type not in _FORMULAS or not plain or any(proto.output[1:]) or not _takes(proto.op_type, inputs):
+    if protos.domain_of(proto.domain) or any(each.ref_attr_name for each in proto.attribute) or not inputs:
         return False
     try:
         _definition(record, inputs)
@@ -212,13 +219,47 @@ def define(record: NodeRecord, inputs: Sequence[Value]) -> Graph:
 
 
 def _definition(record: NodeRecord, inputs: Sequence[Value]) -> Graph:
+    """The first that applies. One that may apply later ends the search."""
+    proto, why = record.proto, NotModelled("snugnet does not model it")
+    if not all(value.dtype in PLAIN_DTYPES for value in inputs):
+        raise why
+    formulas = [formula_of(proto.op_type)]
+    if proto.op_type in _FORMULAS and not any(proto.output[1:]) and _takes(proto.op_type, inputs):
+        # The general formula for an integer convolution is the slower.
+        formulas.insert(proto.op_type in INTEGER_CONVOLUTIONS, _FORMULAS[proto.op_type])
+    for formula in filter(None, formulas):
+        try:
+            return _by_formula(formula, record, inputs)
+        except NotYet:
+            raise
+        except NotModelled as error:
+            why = error
+    if has_function(record) and (("", proto.op_type) not in DECODERS or proto.op_type == "Swish"):
+        return expanded(record, inputs)
+    raise why
+
+
+def _by_formula(formula: Formula, record: NodeRecord, inputs: Sequence[Value]) -> Graph:
     proto = record.proto
     make = Builder(Graph(), proto.output[0])
     make.graph.inputs = [value.detached() for value in inputs]
     # Sums of squares overflow in half precision.
-    given = (make.cast(x, np.dtype(np.float32)) if x.dtype == np.float16 else x for x in make.graph.inputs)
+    given = (_widened(make, x) if x.dtype == np.float16 else x for x in make.graph.inputs)
     node = Node(proto, record.opsets.get("", 0), [next(given) if name else None for name in proto.input])
-    result = _FORMULAS[proto.op_type](make, node)
+    try:
+        result = formula(make, node)
+    except UnsupportedError as error:
+        raise (NotModelled if all(value.type.is_static for value in inputs) else NotYet)(str(error)) from None
     node.require_all_read()
-    make.graph.outputs = [result if proto.op_type in INTEGER_CONVOLUTIONS else make.cast(result, inputs[0].dtype)]
+    results = result if isinstance(result, list) else [result]
+    if len(proto.output) > len(results) and any(proto.output[len(results) :]):
+        raise NotModelled("snugnet does not model all of its outputs")
+    is_half = inputs[-1 if proto.op_type == "OneHot" else 0].dtype == np.float16
+    for name, value in zip(proto.output, results, strict=False):
+        if name:
+            make.graph.outputs.append(make.cast(value, np.float16) if is_half and value.dtype.kind == "f" else value)
     return make.graph
+
+
+def _widened(make: Builder, x: Value) -> Value:
+    return make.cast(x, np.float32) if x.data is None else make.constant(x.data, np.float32)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from snugnet.formats.onnx.encoders import arithmetic, movement, quantised, window
+from snugnet.formats.onnx.encoders import arithmetic, indexing, movement, quantised, window
 from snugnet.formats.onnx.encoders.emitter import ENCODERS, Draft, Emitter, NodeInput, Refusal
 from snugnet.ir import Op, ops
 
-__all__ = ["Draft", "NodeInput", "Refusal", "arithmetic", "encode", "movement", "quantised", "window"]
+__all__ = ["Draft", "NodeInput", "Refusal", "arithmetic", "encode", "indexing", "movement", "quantised", "window"]
 
 
 def encode(op: Op, opset: int) -> list[Draft]:

@@ -109,19 +109,35 @@ def _decode_fully_connected(node: Node) -> Op:
         raise UnsupportedError("its weights are in a special format")
     _check_accumulator(node, node.inputs[0], len(node.inputs) > 2)
     keep_dims = bool(node.options["keep_num_dims"])
-    return ops.FullyConnected(list(node.inputs), keep_dims=keep_dims, activation=node.activation)
+    return ops.FullyConnected(
+        list(node.inputs), keep_dims=keep_dims, activation=node.activation, asymmetric_inputs=_is_asymmetric(node)
+    )
+
+
+def _is_asymmetric(node: Node) -> bool:
+    """Converters set the option on layers that are not hybrid too."""
+    is_hybrid = node.inputs[0].dtype.kind == "f" != node.inputs[1].dtype.kind
+    return is_hybrid and bool(node.options["asymmetric_quantize_inputs"])
+
+
+def _input_options(op: ops.FullyConnected | ops.MatMul) -> Table:
+    return {"asymmetric_quantize_inputs": True} if op.asymmetric_inputs else {}
 
 
 @decodes("BATCH_MATMUL", inputs=2, options="BatchMatMulOptions")
 def _decode_batch_matmul(node: Node) -> Op:
     left, right = bool(node.options["adj_x"]), bool(node.options["adj_y"])
-    return ops.MatMul(list(node.inputs), transpose_left=left, transpose_right=right)
+    return ops.MatMul(
+        list(node.inputs), transpose_left=left, transpose_right=right, asymmetric_inputs=_is_asymmetric(node)
+    )
 
 
 @encodes(ops.MatMul)
 def _encode_matmul(op: ops.MatMul) -> Entry:
     require(all((value.type.rank or 0) >= 2 for value in op.inputs), "TFLite's BATCH_MATMUL takes no vectors")
-    return Entry("BATCH_MATMUL", op.inputs, {"adj_x": op.transpose_left, "adj_y": op.transpose_right})
+    return Entry(
+        "BATCH_MATMUL", op.inputs, {"adj_x": op.transpose_left, "adj_y": op.transpose_right} | _input_options(op)
+    )
 
 
 @encodes(ops.Conv)
@@ -171,7 +187,7 @@ def _encode_fully_connected(op: ops.FullyConnected) -> Entry:
     _check_types(op)
     weights = _rearranged(op.weights, op.weights.array.T, 1, 0) if op.transposed else op.weights
     options = {"fused_activation_function": ACTIVATIONS.index(op.activation), "keep_num_dims": op.keep_dims}
-    return Entry("FULLY_CONNECTED", [op.input, weights, op.bias and _bias(op, 0)], options)
+    return Entry("FULLY_CONNECTED", [op.input, weights, op.bias and _bias(op, 0)], options | _input_options(op))
 
 
 def padding_code(op: ops.Windowed) -> int:

@@ -1,5 +1,5 @@
 """A converter for each PyTorch operator. Its parameters are those of the operator's schema, in order."""
 
-from snugnet.formats.torch.operators import arithmetic, movement, normalisation, quantised, recurrent, windows
+from snugnet.discovery import import_all
 
-__all__ = ["arithmetic", "movement", "normalisation", "quantised", "recurrent", "windows"]
+import_all(__name__)
