@@ -62,6 +62,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     options.target,
     options.prefer,
     options.npu_fitting,
+    options.approximation,
     options.as_json,
 ]
 

@@ -86,6 +86,20 @@ def npu_fitting(command: _Command) -> _Command:
     return command
 
 
+def approximation(command: _Command) -> _Command:
+    """approximate: bool, input: tuple[Path, ...] | None"""
+    command = click.option(
+        "--input",
+        metavar="DATA",
+        type=PATH,
+        multiple=True,
+        callback=lambda ctx, param, paths: paths or None,
+        help="Images or arrays on which to measure what --approximate changes, instead of noise. May be repeated.",
+    )(command)
+    text = "Allow rewrites that change numbers: bilinear resizes, batch norms and float tails."
+    return click.option("--approximate", is_flag=True, help=text)(command)
+
+
 threads = click.option(
     "--threads", type=click.IntRange(min=1), metavar="N", default=1, show_default=True, help="Threads for one run."
 )

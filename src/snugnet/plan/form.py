@@ -8,6 +8,8 @@ from snugnet.errors import InputError, UnsupportedError
 from snugnet.formats import running_form
 from snugnet.ir import Graph, Model, Shape, is_quantized, ops, validate
 from snugnet.ir.ops import Rounding
+from snugnet.passes.affine import fold_batch_norm
+from snugnet.passes.channels import channel_removal
 from snugnet.passes.constants import CONSTANT_RULES
 from snugnet.passes.engine import Editor, Outcome, rule
 from snugnet.passes.layout import to_channels_last
@@ -115,6 +117,8 @@ _TO_KERNELS = Pipeline(
         edits(_refuse_what_cannot_run),
         edits(_make_channels_last),
         rules("fold pads", [*CONSTANT_RULES, *PAD_RULES, drop_idle_taps, _untranspose_left, _suit_axes_to_kernels]),
+        rules("fold batch norms", [fold_batch_norm]),
+        channel_removal(multiple=8, renames=False),
     ),
 )
 _TABULATED = Pipeline("tabulated", (edits(tabulate), rules("fuse floats", [*CONSTANT_RULES, *FLOAT_RULES])))

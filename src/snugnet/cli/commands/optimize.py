@@ -17,6 +17,8 @@ from snugnet.cli.rewriting import rewrite_file
 @options.target
 @options.prefer
 @options.npu_fitting
+@options.approximation
+@options.preprocessing
 @options.as_json
 def command(source: Path, destination: Path, as_json: bool, **choices: Any) -> None:
     """Fold the pads and constants of MODEL, fit it to a target, verify the result, and only then write it."""

@@ -20,7 +20,7 @@ from snugnet.jobs.convert.sizes import InputShapes, fix_sizes
 from snugnet.jobs.convert.smaller import measure_within_limits
 from snugnet.jobs.convert.stages import refuse_opaque, run_stages, use_opset
 from snugnet.jobs.convert.summary import ConversionSummary, Converted, End
-from snugnet.jobs.optimize import optimize
+from snugnet.jobs.optimize import check_input, optimize
 from snugnet.passes.inlining import may_be_inlined
 from snugnet.passes.pipelines import INLINED
 from snugnet.passes.spelling.tflite import use_float32
@@ -57,6 +57,8 @@ def convert(
     quantized_io: bool = False,
     align_channels: bool = False,
     require_npu: bool = False,
+    approximate: bool = False,
+    input: Source | None = None,
     vela_config: PathLike | None = None,
     system_config: str | None = None,
     memory_mode: str | None = None,
@@ -84,6 +86,7 @@ def convert(
     fitting = Fitting(target, preference(prefer) == "memory", tune, align_channels, require_npu)
     fitting.check_format(Model(Graph(), wanted))
     _check_opset(opset, wanted)
+    check_input(input, approximate)
     source = model.format
     if wanted != source or calibration is not None or opset is not None:
         model = running_form(model) if wanted != source else without_calls(model)
@@ -106,7 +109,7 @@ def convert(
         names = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
         settings = Settings(preprocessing, ranges, percentile, names)
         model, quantization = calibrate(model, calibration, wanted, settings)
-    elif preprocessing.is_stated or (ranges, percentile) != ("auto", _PERCENTILE) or keep_float:
+    elif (preprocessing.is_stated and input is None) or (ranges, percentile) != ("auto", _PERCENTILE) or keep_float:
         raise InputError("mean, std, resize, crop, ranges, percentile and keep_float need calibration data")
 
     measurement, turned, float_reasons = None, set[str](), []
@@ -132,6 +135,9 @@ def convert(
         quantized_io=quantized_io,
         align_channels=align_channels,
         require_npu=require_npu,
+        approximate=approximate,
+        input=input,
+        **({} if input is None else vars(preprocessing)),
     )
     result = optimized.model
     operators = dict(Counter(op.kind for op in result.graph).most_common())

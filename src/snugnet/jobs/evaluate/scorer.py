@@ -17,6 +17,7 @@ from snugnet.data.truth import UNSCORED, read_mask
 from snugnet.errors import InputError
 from snugnet.ir import Array, Graph, Value
 from snugnet.jobs.evaluate.matching import Pairs
+from snugnet.jobs.evaluate.noise import energies
 from snugnet.reference.quantization import dequantize
 from snugnet.runtime import Session
 
@@ -71,7 +72,8 @@ class Subject:
         return cls(session, [inputs[place] for place in places], places, outputs, head)
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
-        """The outputs' real values."""
+        """The outputs' real values. No sample sees the state that another has left."""
+        self.session.reset()
         results = self.session.run([arrays[self.places.index(n)] for n in range(len(arrays))])
         return [a if v.quant is None else dequantize(v, a) for v, a in zip(self.outputs, results, strict=True)]
 
@@ -122,10 +124,7 @@ class Scorer:
         if fitting is None:
             name, shapes = self.subjects[0].outputs[output].name, f"{list(ours.shape)} and {list(theirs.shape)}"
             raise InputError(f"output {name!r} cannot be compared, as its shapes in the two models are {shapes}")
-        want, got = (array.astype(np.float64).reshape(-1) for array in (fitting, ours))
-        finite = np.isfinite(want)
-        want, error = want[finite], got[finite] - want[finite]
-        return float(want @ want), float(error @ error) if np.isfinite(error).all() else np.inf
+        return energies(fitting, ours)
 
 
 def _verdict(head: Head, reals: Array, answer: Array, truth: Any) -> Verdict:

@@ -16,6 +16,7 @@ from snugnet.errors import InputError
 from snugnet.ir import Array
 from snugnet.jobs.evaluate import intervals
 from snugnet.jobs.evaluate.intervals import GroupedSums, Interval
+from snugnet.jobs.evaluate.noise import decibels
 from snugnet.jobs.evaluate.scorer import Case, Outcome, Verdict
 from snugnet.jobs.evaluate.scores import ClassScore, Confusion, Scores
 from snugnet.wording import counted
@@ -23,8 +24,6 @@ from snugnet.wording import counted
 Metric = Callable[[list[Array], Any], Any]
 _Estimates = dict[str, tuple[float, Interval | None]]
 
-_MOST_DB = 150.0
-"""Float32's own resolution. It stands for no noise at all, as JSON has no infinity."""
 _MOST_WARNINGS = 10
 
 
@@ -66,7 +65,7 @@ class Tally:
             self._agreed.add(list(outcome.agreed))
         if outcome.energies:
             self._energies += outcome.energies
-            self._sample_db[math.floor(min(_decibels(*each) for each in outcome.energies))] += 1
+            self._sample_db[math.floor(min(decibels(*each) for each in outcome.energies))] += 1
 
     def scores(self, names: Mapping[int, str]) -> Scores:
         unreadable, lines = tuple(self._unreadable), list(self._warnings)
@@ -129,7 +128,7 @@ class Tally:
             result = replace(result, lost=self._lost, gained=self._gained)
         snr_db: dict[str, float] = {}
         for index, (name, energies) in enumerate(zip(self._outputs, self._energies, strict=True)):
-            snr_db[f"{name}:{index}" if name in snr_db else name] = _decibels(*energies)
+            snr_db[f"{name}:{index}" if name in snr_db else name] = decibels(*energies)
         histogram = dict(sorted(self._sample_db.items()))
         return _with(replace(result, against=other, snr_db=snr_db, samples_by_snr_db=histogram), found)
 
@@ -196,9 +195,3 @@ def _share(hits: int, count: int) -> tuple[float, Interval]:
 def _as_share(estimate: tuple[float, Interval | None]) -> tuple[float, Interval | None]:
     value, interval = estimate
     return value, interval and (max(interval[0], 0.0), min(interval[1], 1.0))
-
-
-def _decibels(signal: float, noise: float) -> float:
-    if not noise or not signal or not math.isfinite(noise):
-        return -_MOST_DB if noise else _MOST_DB
-    return max(min(10 * (math.log10(signal) - math.log10(noise)), _MOST_DB), -_MOST_DB)

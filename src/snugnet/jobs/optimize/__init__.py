@@ -5,25 +5,32 @@ from __future__ import annotations
 from dataclasses import replace
 
 from snugnet.consumers import runs_in_micro
+from snugnet.data import PerChannel, Preprocessing, Source
+from snugnet.errors import InputError
 from snugnet.files import PathLike
 from snugnet.formats.tflite.repairs import mend_quantised_axes
 from snugnet.ir import Model
 from snugnet.ir.memory import peak_bytes
 from snugnet.jobs.arguments import preference, require_model
 from snugnet.jobs.mending import mend
+from snugnet.jobs.optimize.approximation import approximated, measured
 from snugnet.jobs.optimize.summary import (
     Figures,
     Rewritten,
     Summary,
     Trade,
+    channel_notes,
     kept_pads,
     micro_notes,
     open_size_notes,
     rule_counts,
 )
 from snugnet.jobs.optimize.target import fit_to_target, runtime_warnings, with_interface, with_npu_absorption
+from snugnet.passes.affine import fold_batch_norm
+from snugnet.passes.channels import channel_removal
 from snugnet.passes.engine import Trace
 from snugnet.passes.pads.dialect import Preference
+from snugnet.passes.pipeline import Pipeline, rules
 from snugnet.passes.pipelines import simplification
 from snugnet.targets import TargetLike, find_target
 from snugnet.targets.compilers import compiler_for
@@ -44,6 +51,13 @@ def optimize(
     quantized_io: bool = False,
     align_channels: bool = False,
     require_npu: bool = False,
+    approximate: bool = False,
+    input: Source | None = None,
+    mean: PerChannel = None,
+    std: PerChannel = None,
+    resize: int | None = None,
+    crop: int | None = None,
+    interpolation: str = "bilinear",
     vela_config: PathLike | None = None,
     system_config: str | None = None,
     memory_mode: str | None = None,
@@ -56,32 +70,54 @@ def optimize(
     `quantized_io` drops the quantise and dequantise at the model's ends, and `align_channels` pads each convolution's
     channels to the target's multiple.
 
+    `approximate` allows rewrites that change numbers. The summary then gives the difference, measured on the samples in
+    `input`, whose images the options after it prepare as in `run`, or else on noise.
+
     Raises VerificationError, and returns nothing, if the rewritten model computes anything else, or with
     `require_npu` if any of it stays on the CPU.
     """
     require_model(model, "optimize")
     target = tuned_on_board(find_target(target), tune, vela_config, system_config, memory_mode)
     fitting = Fitting(target, preference(prefer) == "memory", tune, align_channels, require_npu)
+    images = Preprocessing(mean, std, resize, crop, interpolation).applied_to(input, "input")
+    check_input(input, approximate)
     given, (model, ends) = model, with_interface(model, fitting, quantized_io)
+    model, inexact = approximated(model, fitting) if approximate else (model, Trace())
     start, first_steps = fitting.with_merged_shuffles(model)
     result, trace = simplified(start, "speed")
     trade = None
     # Vela runs a pad before a convolution without a copy, so there a grown kernel would save nothing.
     if fitting.saves_memory and not compiler_for(fitting.target).absorbs_pads:
         result, trace, trade = _with_grown_kernels(start, result, trace)
-    trace.applied[:0] = first_steps.applied
+    trace.applied[:0] = [*inexact.applied, *first_steps.applied]
+    for graph in result.graphs():
+        _slimming(fitting).run(graph, trace)
     npu = fit_to_target(given, result, fitting, trace)
 
     mend(result, trace)
     verification = verify_rewrite(model, result)
+    if inexact.applied:
+        verification = replace(verification, checked=f"{verification.checked}, against the approximated model")
     kept, notes = with_npu_absorption(kept_pads(result, trace), result, fitting.target), micro_notes(model, result)
-    notes += open_size_notes(model)
+    notes += open_size_notes(model) + channel_notes(trace)
     if mended := mend_quantised_axes(result):
         notes += (f"{counted(mended, 'tensor')} named a quantised axis that LiteRT refuses; now the right one.",)
     figures = Figures.of(given), Figures.of(result)
     summary = Summary(*figures, rule_counts(trace), kept, verification, trade, notes, npu=npu, ends=ends)
     warnings = (*verification.warnings, *runtime_warnings(result, fitting.target))
-    return Rewritten(result, replace(summary, warnings=warnings))
+    approximation = measured(given, result, inexact, input, images) if approximate else None
+    return Rewritten(result, replace(summary, warnings=warnings, approximation=approximation))
+
+
+def check_input(input: Source | None, approximate: bool) -> None:
+    if input is not None and not approximate:
+        raise InputError("input is for measuring what approximate changes; without that, every output stays the same")
+
+
+def _slimming(fitting: Fitting) -> Pipeline:
+    """CMSIS-NN works on four channels at a time, and an NPU can be slower on fewer unless they come in eights."""
+    removal = channel_removal(multiple=8 if fitting.target.has_npu else 4)
+    return Pipeline("slimmed", (rules("fold batch norms", [fold_batch_norm]), removal))
 
 
 def simplified(model: Model, prefer: Preference) -> tuple[Model, Trace]:

@@ -11,6 +11,7 @@ from snugnet.ir import Model, Op
 from snugnet.ir.memory import peak_bytes
 from snugnet.ir.ops import Convolution, Deferred, Opaque, Pad
 from snugnet.ir.types import element_count
+from snugnet.jobs.optimize.approximation import Approximation
 from snugnet.jobs.optimize.npu_summary import NpuSummary, QuantisedEnds
 from snugnet.passes.engine import Trace
 from snugnet.passes.pipelines import WITHOUT_PADS
@@ -79,6 +80,7 @@ class Summary:
     """The inputs and outputs that `quantized_io` changed."""
     warnings: tuple[str, ...] = ()
     """What a runtime lacks or gets wrong in the result. Vela's defects are in `npu`."""
+    approximation: Approximation | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -89,15 +91,16 @@ class Summary:
             "trade": asdict(self.trade) if self.trade else None,
             "npu": self.npu and self.npu.to_json(),
             "quantized_io": self.ends and self.ends.to_json(),
+            "approximation": self.approximation and self.approximation.to_json(),
             "warnings": list(self.warnings),
             "notes": list(self.notes),
             "verification": self.verification.to_json(),
         }
 
     def __str__(self) -> str:
-        npu, ends = ([str(part)] if part else [] for part in (self.npu, self.ends))
+        optional = ([str(part)] for part in (self.npu, self.ends, self.approximation) if part)
         remarks = [*(f"Warning: {line}" for line in some_of(self.warnings)), *self.notes]
-        parts = [self._table(), self._changes(), self._kept(), npu, ends, remarks, [str(self.verification)]]
+        parts = [self._table(), self._changes(), self._kept(), *optional, remarks, [str(self.verification)]]
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
     def _table(self) -> list[str]:
@@ -147,6 +150,12 @@ def micro_notes(original: Model, rewritten: Model) -> tuple[str, ...]:
     wrong = "original" if before > after else "new"
     cause = "TFLite Micro pads space-to-batch with 0, not with the zero point"
     return (f"{cause}: there the {wrong} model is wrong at its borders, and the two differ. In LiteRT they agree.",)
+
+
+def channel_notes(trace: Trace) -> tuple[str, ...]:
+    if not (counts := [int(event.text) for event in trace.applied if event.rule == "remove_channels"]):
+        return ()
+    return (f"Removed {counted(sum(counts), 'constant or unread channel')} of {counted(len(counts), 'layer')}.",)
 
 
 def open_size_notes(model: Model) -> tuple[str, ...]:
