@@ -7,7 +7,9 @@ from pathlib import Path
 import click
 import numpy as np
 import pytest
+import tutorial
 from PIL import Image
+from support.bare import require
 from support.cli import succeeds
 
 import snugnet
@@ -15,7 +17,7 @@ from snugnet.cli.dispatch import _snugnet
 from snugnet.ir.text import parse
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 CLASSIFIER = """
@@ -56,7 +58,13 @@ def run_command(arguments):
         succeeds(*arguments)
 
 
-@each_page
+def test_the_tutorial_runs_as_written(tmp_path):
+    pytest.importorskip("torch")
+    require("arm-none-eabi-gcc", "qemu-system-arm")
+    tutorial.follow(tmp_path)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page != tutorial.PAGE], ids=lambda page: page.name)
 def test_examples_run(page, folder):
     names = {"__name__": "example"}
     for language, block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S):
@@ -76,6 +84,12 @@ def test_examples_run(page, folder):
 @each_page
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

@@ -1,4 +1,4 @@
-"""A compiler and runtime for quantised convolutional networks on edge hardware.
+"""A compiler and runtime for quantised neural networks on edge hardware.
 
 Each public name is imported on first use, so that a command pays only for what it runs.
 """
@@ -12,25 +12,43 @@ from snugnet.errors import SnugnetError as SnugnetError
 
 if TYPE_CHECKING:
     from snugnet import targets as targets
+    from snugnet.exporter.result import Exported as Exported
     from snugnet.formats import load as load
     from snugnet.formats import save as save
     from snugnet.formats.torch.capture import from_torch as from_torch
     from snugnet.ir import Model as Model
+    from snugnet.jobs.bench import Benchmark as Benchmark
     from snugnet.jobs.bench import bench as bench
+    from snugnet.jobs.cache import CacheUsage as CacheUsage
+    from snugnet.jobs.cache import cache as cache
     from snugnet.jobs.compile import compile as compile
+    from snugnet.jobs.compile.summary import CompilationSummary as CompilationSummary
+    from snugnet.jobs.compile.summary import CompiledModel as CompiledModel
     from snugnet.jobs.convert import convert as convert
+    from snugnet.jobs.convert.summary import ConversionSummary as ConversionSummary
+    from snugnet.jobs.convert.summary import Converted as Converted
+    from snugnet.jobs.demo import Demo as Demo
     from snugnet.jobs.demo import demo as demo
+    from snugnet.jobs.evaluate import Evaluation as Evaluation
     from snugnet.jobs.evaluate import evaluate as evaluate
     from snugnet.jobs.export import export as export
     from snugnet.jobs.optimize import optimize as optimize
+    from snugnet.jobs.optimize.summary import Rewritten as Rewritten
+    from snugnet.jobs.optimize.summary import Summary as Summary
     from snugnet.jobs.quantize import quantize as quantize
+    from snugnet.jobs.report import Report as Report
     from snugnet.jobs.report import report as report
+    from snugnet.jobs.run import Inference as Inference
     from snugnet.jobs.run import run as run
     from snugnet.jobs.unfold import unfold as unfold
     from snugnet.jobs.verify import verify as verify
+    from snugnet.plan.image import TensorInfo as TensorInfo
     from snugnet.runtime import Session as Session
+    from snugnet.runtime.inspection import LayerTime as LayerTime
+    from snugnet.targets.target import Target as Target
+    from snugnet.verification.verdict import Verification as Verification
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Model": "ir",
@@ -50,10 +68,29 @@ _HOMES = {
     "verify": "jobs.verify",
     "convert": "jobs.convert",
     "compile": "jobs.compile",
+    "cache": "jobs.cache",
+    "Benchmark": "jobs.bench",
+    "CacheUsage": "jobs.cache",
+    "CompilationSummary": "jobs.compile.summary",
+    "CompiledModel": "jobs.compile.summary",
+    "ConversionSummary": "jobs.convert.summary",
+    "Converted": "jobs.convert.summary",
+    "Demo": "jobs.demo",
+    "Evaluation": "jobs.evaluate",
+    "Exported": "exporter.result",
+    "Inference": "jobs.run",
+    "LayerTime": "runtime.inspection",
+    "Report": "jobs.report",
+    "Rewritten": "jobs.optimize.summary",
+    "Summary": "jobs.optimize.summary",
+    "TensorInfo": "plan.image",
+    "Target": "targets.target",
+    "Verification": "verification.verdict",
 }
 
 __all__ = ["SnugnetError", "targets"]
-__all__.extend(_HOMES)
+# A star import must not hide Python's own `compile`.
+__all__.extend(name for name in _HOMES if name != "compile")
 
 
 def __getattr__(name: str) -> object:
@@ -67,4 +104,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, *_HOMES})

@@ -48,7 +48,7 @@ def test_usage_errors_are_one_line():
     ],
 )
 def test_a_failure_is_one_line_and_a_status(monkeypatch, error, status, line):
-    def fail(clear):
+    def fail(**options):
         raise error
 
     monkeypatch.setattr(cache.command, "callback", fail)
@@ -57,7 +57,7 @@ def test_a_failure_is_one_line_and_a_status(monkeypatch, error, status, line):
 
 
 def test_a_warning_is_one_line(monkeypatch):
-    monkeypatch.setattr(cache.command, "callback", lambda clear: warnings.warn("mind this", stacklevel=1))
+    monkeypatch.setattr(cache.command, "callback", lambda **options: warnings.warn("mind this", stacklevel=1))
 
     assert snugnet_cli("cache") == (0, "", "warning: mind this\n")
 

@@ -12,10 +12,11 @@ import click
 from snugnet import __version__, files
 from snugnet.cli import output
 from snugnet.cli.commands import SUMMARIES
-from snugnet.errors import SnugnetError
+from snugnet.errors import InputError, SnugnetError
 
 # What a shell reports for a process that the signal ended.
 _PIPE_CLOSED = 141
+_COMPLETE = "_SNUGNET_COMPLETE"
 
 
 class _LazyGroup(click.Group):
@@ -39,11 +40,13 @@ class _LazyGroup(click.Group):
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, message="snugnet %(version)s")
 def _snugnet() -> None:
-    """A compiler and runtime for quantised convolutional networks on edge hardware."""
+    """A compiler and runtime for quantised neural networks on edge hardware."""
 
 
 def exit_status(arguments: list[str]) -> int:
     try:
+        if request := os.environ.get(_COMPLETE):
+            return _complete(request)
         with warnings.catch_warnings(), files.guarded():
             warnings.showwarning = lambda message, *details: output.warn(str(message))
             with _snugnet.make_context("snugnet", arguments or ["--help"]) as context:
@@ -66,6 +69,14 @@ def exit_status(arguments: list[str]) -> int:
         _discard("stdout")
         subject = f"{error.filename}: " if error.filename else ""
         return _failure(f"{subject}{error.strerror or error}", SnugnetError.exit_status)
+
+
+def _complete(request: str) -> int:
+    from click.shell_completion import shell_complete
+
+    if shell_complete(_snugnet, {}, "snugnet", _COMPLETE, request):
+        raise InputError(f"{_COMPLETE} is {request!r}; it must be bash_source, zsh_source or fish_source")
+    return 0
 
 
 def _failure(message: str, status: int) -> int:

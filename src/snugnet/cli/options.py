@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from snugnet import files
+from snugnet.cli import completion
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -19,7 +20,9 @@ class _Path(click.Path):
         self._declare = declare
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        self._declare(Path(value))
+        is_completing = ctx is not None and ctx.resilient_parsing
+        if not is_completing:
+            self._declare(Path(value))
         return Path(value)
 
 
@@ -50,7 +53,11 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON inste
 """as_json: bool"""
 
 target = click.option(
-    "--target", default="cpu", show_default=True, help="A name from 'snugnet targets', or a TOML file."
+    "--target",
+    default="cpu",
+    show_default=True,
+    shell_complete=completion.targets,
+    help="A name from 'snugnet targets', or a TOML file.",
 )
 """target: str"""
 

@@ -10,7 +10,7 @@ import click
 
 import snugnet
 from snugnet import files
-from snugnet.cli import options, output
+from snugnet.cli import completion, options, output
 
 
 def _sections(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -25,7 +25,12 @@ def _sections(context: click.Context, option: click.Parameter, given: tuple[str,
 @click.option(
     "-o", "--output", "directory", type=options.OUTPUT_FOLDER, required=True, help="The directory to write to."
 )
-@click.option("--cpu", required=True, help="For instance host, cortex-m4, cortex-m55, cortex-m33+nodsp or rv32imc.")
+@click.option(
+    "--cpu",
+    required=True,
+    shell_complete=completion.cpus,
+    help="For instance host, cortex-m4, cortex-m55, cortex-m33+nodsp or rv32imc.",
+)
 @click.option("--name", default="model", show_default=True, help="Names the two files, and starts every symbol.")
 @click.option(
     "--float-abi",

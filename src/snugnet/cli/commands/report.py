@@ -5,14 +5,16 @@ from pathlib import Path
 import click
 
 from snugnet import files
-from snugnet.cli import options, output
+from snugnet.cli import completion, options, output
 
 
 @click.command()
 @options.model
 @options.target
 @click.option(
-    "--cpu", help="Add each layer's flash, RAM and instructions in an export for this CPU, such as cortex-m4."
+    "--cpu",
+    shell_complete=completion.cpus,
+    help="Add each layer's flash, RAM and instructions in an export for this CPU, such as cortex-m4.",
 )
 @options.require_npu
 @options.as_json
