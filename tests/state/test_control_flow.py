@@ -1,12 +1,14 @@
 """Branches and loops of TFLite and ONNX."""
 
 import signal
+from unittest import mock
 
 import numpy as np
 import pytest
 from support import oracles
 from support.onnx_files import backend_cases, normal, onnx_bytes
-from support.streams import assert_follows
+from support.shared import model_path
+from support.streams import assert_follows, keras_loop
 from support.tflite_builder import File
 
 import snugnet
@@ -51,6 +53,25 @@ def branch():
     for graph, name in zip(branches, ("ADD", "MUL"), strict=True):
         graph.returns(graph.binary(name, graph.input([1, 4]), graph.constant([3])))
     return bytes(file)
+
+
+@pytest.mark.parametrize("rows", ["hidden", "other"])
+def test_the_loop_of_a_keras_layer_is_a_recurrence_or_else_is_unrolled(rows):
+    data = keras_loop(rows=rows)
+    session = assert_follows(data, oracles.litert, steps=2)
+    labels = [layer.label.split()[0] for layer in session.profile([normal(12, 1, 3)], seconds=0)]
+    assert labels.count("recurrence") == (rows == "hidden")
+    assert labels.count("concat") <= 1
+
+
+def test_each_sample_rate_of_silero_runs_on_kernels():
+    data = model_path("silero_vad.onnx").read_bytes()
+    session, oracle = snugnet.Session(data), oracles.onnxruntime(data)
+    for rate in (16000, 8000, 16000):
+        inputs = [normal(1, 576 * rate // 16000), normal(2, 1, 128), np.array(rate)]
+        oracles.assert_agree(session.run(inputs), oracle(inputs))
+        with mock.patch("snugnet.reference.evaluate", side_effect=AssertionError):
+            session.run(inputs)
 
 
 @pytest.mark.parametrize("rounds", [0, 3])

@@ -130,6 +130,24 @@ def test_float_variants_follow_litert(variant):
     assert_follows(bytes(file), oracles.litert, steps=3)
 
 
+@pytest.mark.parametrize("asymmetric", [False, True])
+def test_a_hybrid_lstm_follows_litert(asymmetric):
+    rng, file = np.random.default_rng(0), File()
+    main = file.graph()
+    weights = [
+        main.constant(rng.integers(-127, 128, (5, n)), "int8", (rng.uniform(0.004, 0.01), 0)) for n in [3] * 4 + [5] * 4
+    ]
+    biases, states = (
+        [main.constant(rng.normal(size=5)) for _ in range(4)],
+        [main.tensor([2, 5], variable=True) for _ in "hc"],
+    )
+    operands = [main.input([2, 4, 3]), *weights, -1, -1, -1, *biases, -1, -1, *states, -1, -1, -1, -1]
+    options = {"fusedActivationFunction": TANH, "asymmetricQuantizeInputs": asymmetric}
+    y = main.tensor([2, 4, 5])
+    main.returns(main.op("UNIDIRECTIONAL_SEQUENCE_LSTM", operands, [y], "UnidirectionalSequenceLSTMOptions", **options))
+    assert_follows(bytes(file), oracles.litert, steps=2, native=False)
+
+
 def test_an_lstm_whose_weights_disagree_is_refused_by_name():
     file = File()
     main = file.graph()

@@ -8,6 +8,43 @@ from snugnet.reference import evaluate
 from snugnet.runtime.state import Memory
 from support.native import noise
 from support.oracles import assert_agree
+from support.tflite_builder import File
+
+
+def keras_loop(steps=12, rows="hidden"):
+    """A plain recurrent layer as Keras writes it. Its output has the hidden states, or `rows` of something else."""
+    rng, file = np.random.default_rng(0), File()
+    main, test, body = (file.graph() for _ in range(3))
+    kinds = ([], "int32"), ([steps, 1, 5],), ([1, 5],), ([steps, 1, 3],)
+    carried = [*(main.constant(np.zeros(shape), *dtype) for shape, *dtype in kinds[:3]), main.input(*kinds[3])]
+    results = [main.like(each) for each in carried]
+    main.op("WHILE", carried, results, condSubgraphIndex=1, bodySubgraphIndex=2)
+    main.returns(results[1])
+    count, *_ = (test.input(*kind) for kind in kinds)
+    test.returns(test.op("LESS", [count, test.constant(steps, "int32")], [test.tensor([], "bool")]))
+
+    def dense(x, depth):
+        return body.op("FULLY_CONNECTED", [x, body.constant(rng.normal(0, 0.5, (5, depth))), -1], [body.tensor([1, 5])])
+
+    def reshaped(x, *shape):
+        return body.op("RESHAPE", [x, body.constant(shape, "int32")], [body.like(x, shape)], newShape=shape)
+
+    def cut(start, size):
+        part = body.op("SLICE", [array, start, size], [body.tensor([1, 1, 5])])
+        body.table.tensors[part].shapeSignature = [-1, 1, 5]
+        return part
+
+    count, array, hidden, sequence = (body.input(*kind) for kind in kinds)
+    following = body.binary("ADD", count, body.constant(1, "int32"))
+    total = body.binary("ADD", dense(body.op("GATHER", [sequence, count], [body.tensor([1, 3])]), 3), dense(hidden, 5))
+    hidden = body.op("TANH", [total], [body.like(total)])
+    size, start = (
+        body.concat([reshaped(n, 1), body.constant([m, m], "int32")], 0) for n, m in ((count, -1), (following, 0))
+    )
+    before, after = cut(body.constant([0] * 3, "int32"), size), cut(start, body.constant([-1] * 3, "int32"))
+    row = reshaped(hidden if rows == "hidden" else total, 1, 1, 5)
+    body.returns(following, body.op("CONCATENATION", [before, row, after], [body.like(array)]), hidden, sequence)
+    return bytes(file)
 
 
 def frames(session, count):

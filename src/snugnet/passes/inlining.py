@@ -8,7 +8,9 @@ from snugnet.errors import UnsupportedError
 from snugnet.ir import Graph, Op, Value
 from snugnet.ir.ops import Composite, Deferred, Identity, Opaque
 from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Rule, rule
-from snugnet.passes.unrolling import CONTROL_RULES
+from snugnet.passes.keras_loops import recognise_recurrence
+from snugnet.passes.tensor_arrays import join_rows_once, take_joined_rows
+from snugnet.passes.unrolling import take_branch, unroll_loop
 from snugnet.reference.refusals import branches
 
 
@@ -55,4 +57,5 @@ def _inline(op: Opaque, body: Graph, arguments: dict[Value, Value], edit: Editor
     return edit.replace_each(op, [Identity([copies[value]], rounding=op.rounding) for value in body.outputs])
 
 
+CONTROL_RULES: list[Rule[Any]] = [take_branch, recognise_recurrence, unroll_loop, take_joined_rows, join_rows_once]
 INLINING_RULES: list[Rule[Any]] = [inline_definition, inline_branch, *CONTROL_RULES]

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from snugnet.ir import Array, Graph, Op, Value, ops
 from snugnet.ir.builder import WHOLE, Builder
 from snugnet.ir.inference import refine_outputs
-from snugnet.passes.engine import Applied, Declined, Editor, Outcome, Rule, rule
+from snugnet.passes.engine import Applied, Declined, Editor, Outcome, rule
 
 MOST_UNROLLED = 20_000
 """The operators that one loop may become."""
 _MOST_COUNTER_CELLS = 64
+
+Round = dict[Value, Array]
+"""What is known of a loop's body in one round, before the model runs."""
 
 
 def inline(edit: Editor, body: Graph, arguments: Sequence[Value], constants: dict[Value, Value]) -> list[Value]:
@@ -37,7 +39,7 @@ def inline(edit: Editor, body: Graph, arguments: Sequence[Value], constants: dic
     return [copies[value] for value in body.outputs]
 
 
-def _finish(op: Op, results: Sequence[Value], edit: Editor) -> Applied:
+def finish(op: Op, results: Sequence[Value], edit: Editor) -> Applied:
     return edit.replace_each(op, [ops.Identity([value], rounding=op.rounding) for value in results])
 
 
@@ -51,53 +53,55 @@ def take_branch(op: ops.If, edit: Editor) -> Outcome:
     if op.input.data is None or op.input.data.size != 1:
         return Declined("its branch is chosen as the model runs")
     body = op.bodies[0 if op.input.data.item() else 1]
-    return _finish(op, inline(edit, body, op.inputs[1:], {}), edit) if _is_flat(body) else None
+    return finish(op, inline(edit, body, op.inputs[1:], {}), edit) if _is_flat(body) else None
 
 
-def _known_outputs(graph: Graph, arguments: Sequence[Array | None]) -> list[Array | None]:
-    """Those that follow from the arguments that are given, through small tensors."""
+def _known(graph: Graph, arguments: Sequence[Array | None]) -> Round:
+    """The tensors that follow from the arguments that are given, through small tensors."""
     from snugnet.reference import evaluate_op, refusal
 
-    known = dict(zip(graph.inputs, arguments, strict=True))
+    known = {value: array for value, array in zip(graph.inputs, arguments, strict=True) if array is not None}
     for op in graph:
         arrays = [array for value in op.inputs if (array := known.get(value, value.data)) is not None]
         is_small = all(array.size <= _MOST_COUNTER_CELLS for array in arrays)
         if len(arrays) == len(op.inputs) and is_small and not op.has_effects and not refusal(op):
             known.update(zip(op.outputs, evaluate_op(op, arrays), strict=True))
-    return [known.get(value, value.data) for value in graph.outputs]
+    return known
 
 
-def _rounds(op: ops.While) -> int | Declined:
-    (test, body), known = op.bodies, [value.data for value in op.inputs]
-    for count in range(1 + MOST_UNROLLED // (1 + len(body))):
-        [holds] = _known_outputs(test, known)
+def known_rounds(op: ops.While) -> list[Round] | Declined:
+    (test, body), rounds = op.bodies, list[Round]()
+    if not all(value.type.is_static for value in op.inputs):
+        return Declined("the sizes of its tensors are not fixed")
+    carried = [value.data if value.dtype.kind != "f" or value.shape in ((), (1,)) else None for value in op.inputs]
+    while len(rounds) * (1 + len(body)) <= MOST_UNROLLED:
+        holds = _known(test, carried).get(test.outputs[0], test.outputs[0].data)
         if holds is None or holds.size != 1:
             return Declined("the count of its rounds is known only as the model runs")
         if not holds.item():
-            return count
-        before, known = known, _known_outputs(body, known)[: len(known)]
-        if all(
-            old is new or np.array_equal(np.asarray(old), np.asarray(new))
-            for old, new in zip(before, known, strict=True)
-        ):
-            break
+            return rounds
+        rounds.append(_known(body, carried))
+        before, carried = carried, [rounds[-1].get(value, value.data) for value in body.outputs[: len(carried)]]
+        pairs = zip(before, carried, strict=True)
+        if all(old is new or np.array_equal(np.asarray(old), np.asarray(new)) for old, new in pairs):
+            return Declined("it never ends")
     return Declined(f"its rounds come to more than {MOST_UNROLLED:,} operators")
 
 
 @rule(ops.While)
 def unroll_loop(op: ops.While, edit: Editor) -> Outcome:
     body, count = op.bodies[1], len(op.inputs)
-    if isinstance(rounds := _rounds(op), Declined):
+    if isinstance(rounds := known_rounds(op), Declined):
         return rounds
     if not _is_flat(body) or (not rounds and len(body.outputs) > count):
         return None
     carried, stacks, constants = op.inputs, [], dict[Value, Value]()
-    for _ in range(rounds):
+    for _ in rounds:
         results = inline(edit, body, carried, constants)
         carried = results[:count]
         stacks.append(results[count:])
     stacked = [edit.builder(op).emit(ops.Stack(list(parts), axis=0)) for parts in zip(*stacks, strict=True)]
-    return _finish(op, [*carried, *stacked], edit)
+    return finish(op, [*carried, *stacked], edit)
 
 
 def _unrolled(op: ops.Recurrence, edit: Editor) -> Outcome:
@@ -115,8 +119,8 @@ def _unrolled(op: ops.Recurrence, edit: Editor) -> Outcome:
         history[step] = carried[0]
     parts = [history[step] for step in range(steps)]
     if op.output.type.is_static:
-        return _finish(op, [make.reshape(make.concat(parts, 0), op.output.sizes), *carried], edit)
-    return _finish(op, [make.emit(ops.Stack(parts, axis=0)), *carried], edit)
+        return finish(op, [make.reshape(make.concat(parts, 0), op.output.sizes), *carried], edit)
+    return finish(op, [make.emit(ops.Stack(parts, axis=0)), *carried], edit)
 
 
 def _steps_of(make: Builder, sequence: Value, steps: int) -> Callable[[int], Value]:
@@ -137,6 +141,3 @@ def unroll_recurrence(op: ops.Recurrence, edit: Editor) -> Outcome:
 @rule(ops.Recurrence)
 def inline_lone_step(op: ops.Recurrence, edit: Editor) -> Outcome:
     return _unrolled(op, edit) if (op.input.shape or ())[:1] == (1,) else None
-
-
-CONTROL_RULES: list[Rule[Any]] = [take_branch, unroll_loop]

@@ -37,6 +37,14 @@ def _specialised_body(op: ops.Recurrence) -> tuple[Graph, list[Value]]:
     return body, captured
 
 
+@lowers(ops.If, ops.While)
+def lower_choice(op: ops.Control, context: Context) -> Lowered:
+    """Those that are decided beforehand have been written out."""
+    if not all(value.type.is_static for value in (*op.inputs, *op.outputs)):
+        raise NeedsFixedShapes
+    return Declined("what it runs is decided only as the model runs")
+
+
 @lowers(ops.Recurrence)
 def lower_recurrence(op: ops.Recurrence, context: Context) -> Lowered:
     body, captured = _specialised_body(op)

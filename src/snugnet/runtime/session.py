@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from snugnet.ir import Array, DType, Graph, Model
     from snugnet.runtime.arrays import Arrays
     from snugnet.runtime.inspection import LayerTime
+    from snugnet.runtime.switches import Switches
 
 MAX_THREADS = 256
 _MOST_SPARE_BYTES = 32 << 20
@@ -64,6 +65,7 @@ class Session:
         self._lock = threading.Lock()
         self._arena = blocks.allocate(0)
         self._memory = Memory()
+        self._switches: Switches[Session] | None = None
         self._workers: Workers | None = None
         self._active: Executable | None = None
         self._call: Callable[..., bool] = _decline
@@ -103,7 +105,8 @@ class Session:
         plan = self._activate(tuple(array.shape for array in arrays))
         names = [info.name for info in self.outputs]
         if not isinstance(plan, Executable):
-            results = self._memory.evaluate(plan, arrays)
+            way = self._way_through(plan, arrays)
+            results = self._memory.evaluate(plan, arrays) if way is None else way.run(arrays)
             targets = results if out is None else checked_outputs(out, names, [(r.shape, r.dtype) for r in results])
         else:
             targets = self._new_outputs() if out is None else checked_outputs(out, names, plan.outputs)
@@ -115,6 +118,15 @@ class Session:
         for target, result in zip(targets, results, strict=True):
             target[...] = result
         return targets
+
+    def _way_through(self, graph: Graph, arrays: list[Array]) -> Session | None:
+        if self._switches is None or self._switches.graph is not graph:
+            from snugnet.ir import Model
+            from snugnet.runtime.switches import Switches
+
+            format, threads = self._require_open().origin.model.format, self.threads
+            self._switches = Switches(graph, lambda way: Session(Model(way, format), threads))
+        return self._switches.way_for(arrays)
 
     def _checked(self, inputs: Arrays) -> list[Array]:
         from snugnet.runtime.arrays import checked_inputs
@@ -180,7 +192,7 @@ class Session:
             self._deactivate()
             if self._workers is not None:
                 self._workers.close()
-            self._plans = self._workers = None
+            self._plans = self._workers = self._switches = None
             self._arena, self._memory = blocks.allocate(0), Memory()
 
     def __enter__(self) -> Self:

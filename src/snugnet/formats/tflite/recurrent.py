@@ -60,7 +60,9 @@ def _activated(code: int, make: Builder, x: Value) -> Value:
 
 
 def _linear(options: Table, make: Builder, x: Value, weights: Value, bias: Value | None) -> Value:
-    return recurrent.linear(make, x, weights, bias)
+    is_asymmetric = has_scale(weights) and bool(options["asymmetric_quantize_inputs"])
+    operands = [x, weights, *filter(None, [bias])]
+    return make.emit(ops.FullyConnected(operands, keep_dims=True, asymmetric_inputs=is_asymmetric))
 
 
 def _joined(make: Builder, parts: Sequence[Value]) -> Value:
