@@ -50,6 +50,7 @@ REFUSALS = {
         ops.DynamicQuantize: "it is part of a hybrid layer",
         ops.Fourier: "it is spelled as a matrix product",
         ops.NonMaxSuppression: "its output has no fixed size",
+        ops.Norm: "it is spelled by means and products",
         ops.BatchNorm: "it is folded, or spelled as a product and a sum",
     },
     "onnx": {

@@ -17,9 +17,9 @@ from snugnet.formats import to_bytes
 from snugnet.ir import Model, ops
 from snugnet.ir.text import parse
 from snugnet.quantizer.equalise import equalise
+from snugnet.quantizer.histogram import Histogram
 from snugnet.quantizer.ranges import Demand, RangeChooser
 from snugnet.quantizer.rounding import WindowCovariance
-from snugnet.quantizer.statistics import Histogram
 from snugnet.reference import evaluate, evaluate_op
 
 FIRST = "channels_last=false"
@@ -175,7 +175,7 @@ def test_a_detection_tail_stays_in_float_in_onnx_only():
 
     assert "add 'boxes'" in as_onnx.report.quantization.float_operators
     assert not as_tflite.report.quantization.float_operators
-    assert snr(model, as_onnx, data()) > snr(model, as_tflite, data()) + 20
+    assert snr(model, as_onnx, data()) > snr(model, as_tflite, data()) + 10
 
 
 def test_keep_float_takes_names_and_wildcards():

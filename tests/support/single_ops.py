@@ -358,6 +358,12 @@ def l2_norm(draw):
     draw.emit(ops.L2Norm([x], axis=len(x.shape) - 1), _fixed_quant(draw, -1, 1))
 
 
+def norm(draw):
+    x = draw.input((draw.batch(), *draw.sizes(2, 2, 9), draw.between(2, 40)))
+    axes = draw.pick((3,), (3,), (1, 2), (2, 3), (1,))
+    draw.emit(ops.Norm([x], axes=axes, epsilon=draw.pick(1e-5, 0.1), centred=draw.chance(0.7)))
+
+
 def reduce(draw, function):
     x = draw.input((draw.batch(), *draw.sizes(2, 1, 2 if function == "prod" else 9), draw.channels()))
     axes = draw.pick((1, 2), (1, 2), (1,), (2,), *[(3,), (0, 2), (1, 2, 3)] * (function != "prod"))
@@ -675,5 +681,6 @@ _register("fourier", fourier, neither="f32")
 _register("real_fourier", spectrum, neither="f32", part=False)
 _register("spectrum", spectrum, litert="f32", part=True)
 _register("dynamic_quantize", dynamic_quantize, neither="f32")
+_register("norm", norm, neither="f32")
 _register("l2_norm", l2_norm, "i8 f32", "u8")
 _register("computed_fully_connected", computed_fully_connected, "i8")

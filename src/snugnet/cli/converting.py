@@ -59,6 +59,17 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     ),
     click.option("--percentile", type=float, default=99.99, show_default=True, help="For '--ranges percentile'."),
     click.option("--keep-float", metavar="LAYER", multiple=True, help="A layer not to quantise. Wildcards work."),
+    click.option(
+        "--precision",
+        type=click.Choice(["int8", "int16", "mixed"]),
+        default="int8",
+        show_default=True,
+        help="Of the activations. 'mixed' gives 16 bits to the fewest layers that bring the outputs near to float.",
+    ),
+    click.option("--weight-bits", type=int, metavar="8|4", default=8, show_default=True, help="Of the weights."),
+    click.option(
+        "--min-snr", type=float, metavar="DB", help="Exit with 1 if any part of an output has more noise than this."
+    ),
     options.target,
     options.prefer,
     options.npu_fitting,

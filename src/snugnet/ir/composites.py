@@ -12,11 +12,11 @@ from snugnet.ir.value import Value
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def standardised(make: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    """With mean 0 and variance 1 over these axes: the core of layer, group and instance norms."""
-    centred = make.binary("sub", x, make.reduce("mean", x, axes))
-    variance = make.reduce("mean", make.binary("mul", centred, centred), axes)
-    return make.binary("mul", centred, make.unary("rsqrt", make.binary("add", variance, float(epsilon))))
+def standardised(make: Builder, x: Value, axes: Sequence[int], epsilon: float, centred: bool = True) -> Value:
+    """`ops.Norm` by simpler operators. `passes.norms` makes it whole again."""
+    x = make.binary("sub", x, make.reduce("mean", x, axes)) if centred else x
+    variance = make.reduce("mean", make.binary("mul", x, x), axes)
+    return make.binary("mul", x, make.unary("rsqrt", make.binary("add", variance, float(epsilon))))
 
 
 def affine(make: Builder, x: Value, scale: Value | None, offset: Value | None) -> Value:

@@ -28,6 +28,8 @@ class Quant:
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int | None = None
+    bits: int | None = None
+    """4 for int8 weights that a file packs two to a byte."""
 
     @classmethod
     def of(cls, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None) -> Quant:

@@ -1,4 +1,4 @@
-"""Turning a float model into an int8 one."""
+"""Turning a float model into an integer one."""
 
 from __future__ import annotations
 

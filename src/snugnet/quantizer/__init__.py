@@ -1,107 +1,112 @@
-"""Post-training quantisation: from a float graph and sample inputs to an int8 graph of the same layout."""
+"""Post-training quantisation: from a float graph and sample inputs to an integer graph of the same layout."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import reduce
 from itertools import chain, islice
 
-from snugnet.data import Preprocessing, Sample, Source, read_samples
-from snugnet.errors import InputError
-from snugnet.ir import Format, Model, Op, validate
-from snugnet.passes.spelling.tflite import TO_TFLITE
+from snugnet.data import Sample, Source, read_samples
+from snugnet.errors import VerificationError
+from snugnet.ir import Format, Graph, Model, Op, validate
+from snugnet.passes.spelling.tflite import FOR_CHIPS, TO_TFLITE
+from snugnet.quantizer import advice
 from snugnet.quantizer.equalise import equalise
 from snugnet.quantizer.float_form import to_float_form
-from snugnet.quantizer.int8 import Int8Graph, to_int8
-from snugnet.quantizer.noise import Fidelity, layer_noise
-from snugnet.quantizer.ranges import METHODS, RangeChooser
-from snugnet.quantizer.selection import int8_operators, named_operators, stays_float, tail_operators
-from snugnet.quantizer.sharing import choose_parameters
-from snugnet.quantizer.softmax import even_softmaxes
-from snugnet.quantizer.statistics import observe
-from snugnet.quantizer.summary import QuantizationSummary
+from snugnet.quantizer.front import front_operators
+from snugnet.quantizer.noise import layer_noise
+from snugnet.quantizer.parts import Join, output_parts
+from snugnet.quantizer.roots import use_inverse_roots
+from snugnet.quantizer.search import Search, better
+from snugnet.quantizer.selection import around_norms, flat_softmaxes, named_operators, stays_float, tail_operators
+from snugnet.quantizer.settings import Settings
+from snugnet.quantizer.smoothing import smooth, spread_outputs
+from snugnet.quantizer.statistics import checked, observe
+from snugnet.quantizer.summary import QuantizationSummary, RaisedLayer
+from snugnet.quantizer.twin import TwinMaker
+from snugnet.quantizer.weights import four_bit_layers
 
 __all__ = ["QuantizationSummary", "Settings", "calibrate"]
 
-_TO_EQUALISE = 8
-"""How many samples set the channels' gains, which must be known before any range is measured."""
-_CLEAR_GAIN_DB = 0.4
-
-
-@dataclass(frozen=True)
-class Settings:
-    """See `snugnet.quantize`."""
-
-    preprocessing: Preprocessing
-    ranges: str
-    percentile: float
-    keep_float: tuple[str, ...]
-
-    def __post_init__(self) -> None:
-        if self.ranges not in ("auto", *METHODS):
-            raise InputError(f"ranges must be one of auto, {', '.join(METHODS)}, not {self.ranges!r}")
-        if not isinstance(self.percentile, int | float) or not 50 < self.percentile <= 100:
-            raise InputError(f"percentile must be above 50 and at most 100, not {self.percentile!r}")
-
-
-@dataclass(frozen=True)
-class _Candidate:
-    method: str
-    int8: Int8Graph
-    fidelity: Fidelity
-
-
-def _better(plain: _Candidate, other: _Candidate) -> _Candidate:
-    """Clipping and float operators have costs that a few samples do not show, so `other` must win clearly."""
-    ours, theirs = plain.fidelity, other.fidelity
-    wins = (theirs.same_top_class or 0, theirs.mean_db) > (ours.same_top_class or 0, ours.mean_db + _CLEAR_GAIN_DB)
-    return other if wins else plain
+_TO_PREPARE = 8
+"""How many samples decide the graph's form, which must be known before any range is measured."""
 
 
 def calibrate(model: Model, data: Source, format: Format, settings: Settings) -> tuple[Model, QuantizationSummary]:
-    """An int8 model with the float model's inputs, outputs and format, whose parameters suit `format`."""
+    """An integer model with the float model's inputs, outputs and format, whose parameters suit `format`."""
     model = model.copy()
     graph = model.graph
     graph.freeze_defaults()
     to_float_form(graph, format if format == model.format else "torch")
-    kept = named_operators(graph, settings.keep_float)
-    samples = read_samples(data, graph.inputs, settings.preprocessing)
-    first = [Sample(each.origin, [array.copy() for array in each.arrays]) for each in islice(samples, _TO_EQUALISE)]
-    equalise(graph, first)
-    statistics = observe(graph, chain(first, samples))
+    samples = checked(graph, read_samples(data, graph.inputs, settings.preprocessing))
+    first = [Sample(each.origin, [array.copy() for array in each.arrays]) for each in islice(samples, _TO_PREPARE)]
+    kept, wide, warnings = _prepare(graph, first, format, settings)
+    thorough = settings.precision != "int8" or settings.weight_bits == 4
+    statistics = observe(graph, chain(first, samples), len(first), thorough)
     if format == "tflite":
-        kept |= even_softmaxes(graph, statistics.held)
+        wide |= flat_softmaxes(graph, statistics)
+    for join in (Join.of(graph, output) for output in graph.outputs):
+        if join.is_uneven(statistics) and not settings.quantized_io:
+            kept.update(join.copies)
+        elif join.is_uneven(statistics) and settings.precision == "int8":
+            warnings.append(advice.shared_scale(join.output.name))
 
-    def attempt(method: str, kept_float: set[Op]) -> _Candidate:
-        operators, chooser = int8_operators(graph, kept_float), RangeChooser(method, settings.percentile)
-        int8 = to_int8(graph, operators, choose_parameters(graph, operators, statistics, chooser), statistics)
-        return _Candidate(method, int8, Fidelity.of(int8.graph, statistics.held))
-
-    methods = METHODS if settings.ranges == "auto" else (settings.ranges,)
-    best = reduce(_better, (attempt(method, kept) for method in methods))
+    end_bits = (8 if settings.precision == "int8" else 16) if settings.quantized_io else None
+    maker = TwinMaker(graph, statistics, four_bit_layers(graph) if settings.weight_bits == 4 else set(), end_bits)
+    search = Search(maker, output_parts(graph, statistics), settings)
+    best, raised = search.best_ranges(kept, wide), tuple[RaisedLayer, ...]()
     # An ONNX runtime has floats, and one scale seldom suits all that a detector's tail puts together.
-    if format == "onnx" and (tail := tail_operators(graph) - kept):
-        best = _better(best, attempt(best.method, kept | tail))
+    if format == "onnx" and not settings.quantized_io and (tail := tail_operators(graph) - kept):
+        best = better(best, search.attempt(best.method, kept | tail, best.wide))
+    if settings.precision == "mixed":
+        best, raised = search.mixed(best)
 
+    layers, fidelity = layer_noise(graph, best.twin, statistics.held), best.fidelity
+    if settings.min_snr is not None and (problem := advice.shortfall(fidelity, settings.min_snr, layers, settings)):
+        raise VerificationError(f"nothing is written, as {problem}")
+    if settings.min_snr is None and (problem := advice.shortfall(fidelity, advice.POOR_DB, layers, settings)):
+        warnings.append(f"the quantised model is poor: {problem}")
     summary = QuantizationSummary(
         samples=statistics.count,
         measured_samples=len(statistics.held),
         ranges=best.method,
-        layers=layer_noise(graph, best.int8, statistics.held),
-        output_snr_db={value.name: db for value, db in zip(graph.outputs, best.fidelity.output_db, strict=True)},
-        same_top_class=best.fidelity.same_top_class,
-        float_operators=stays_float(graph, best.int8.operators),
+        layers=layers,
+        output_snr_db={part.name: db for part, db in fidelity.part_db.items() if part.cells is None},
+        same_top_class=fidelity.same_top_class,
+        float_operators=stays_float(graph, best.twin.widths),
+        precision=settings.precision,
+        weight_bits=settings.weight_bits,
+        part_snr_db={part.name: db for part, db in fidelity.part_db.items() if part.cells is not None},
+        raised=raised,
+        warnings=tuple(warnings),
     )
-    model.graph = best.int8.graph
+    model.graph = best.twin.graph
     if model.format == format:
         _fit_own_format(model)
     validate(model.graph)
     return model, summary
 
 
+def _prepare(
+    graph: Graph, samples: list[Sample], format: Format, settings: Settings
+) -> tuple[set[Op], set[Op], list[str]]:
+    """Rewrite the float graph. Gives the operators that stay in float, those that take 16 bits, and warnings."""
+    kept, front, warnings = named_operators(graph, settings.keep_float), front_operators(graph, samples), []
+    equalise(graph, samples)
+    wide = smooth(graph, samples) | around_norms(graph)
+    if not settings.quantized_io:
+        kept |= front | spread_outputs(graph, samples)
+    elif front:
+        wide |= front
+        warnings += [advice.FRONT_IN_8_BITS] * (settings.precision == "int8")
+    if format == "onnx":
+        # Its runtimes are quicker in float than in 16 bits.
+        return kept | wide.difference(front), wide & front, warnings
+    return kept, wide | use_inverse_roots(graph, samples, kept), warnings
+
+
 def _fit_own_format(model: Model) -> None:
     """Do what a conversion would. A model that keeps its format keeps its metadata and its signatures."""
     if model.format == "tflite":
+        FOR_CHIPS.run(model.graph)
         TO_TFLITE.run(model.graph)
     else:
         from snugnet.formats.onnx.opsets import allow_per_channel_scales

@@ -7,15 +7,15 @@ stays the same, and those channels get more of the 256 steps.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from snugnet.data import Sample
 from snugnet.ir import Array, Graph, Op, Value
 from snugnet.ir.ops import Activation, Conv, Pad, Pool, Resize
-from snugnet.passes.operands import channel_axis, units_axis
-from snugnet.progress import track
-from snugnet.reference import evaluate_all
+from snugnet.passes.operands import Weighted, channel_axis, units_axis
+from snugnet.quantizer.running import Probe, channel_peaks, probe
 
 _GREATEST_GAIN = 8
 _BOLDNESS = 0.75
@@ -28,15 +28,11 @@ def equalise(graph: Graph, samples: Sequence[Sample]) -> None:
     spans = {op: span for op in graph if isinstance(op, Conv) and _is_linear(op) and (span := _span(op, outputs))}
     if not spans or len(samples) < 2:
         return
-    peaks: dict[Conv, list[Array]] = {conv: [] for conv in spans}
-    for sample in track(samples, "Equalising channels"):
-        tensors = evaluate_all(graph, sample.arrays)
-        for conv in spans:
-            channels = np.moveaxis(tensors[conv.output], channel_axis(conv), 0)
-            peaks[conv].append(np.abs(channels).max(tuple(range(1, channels.ndim)), initial=0))
+    probes: dict[Conv, Probe] = {conv: (conv.output, partial(channel_peaks, channel_axis(conv))) for conv in spans}
+    peaks = probe(graph, samples, probes, "Equalising channels")
     for conv, (between, readers) in spans.items():
-        gains = _gains(np.array(peaks[conv], np.float64))
-        _scale_outputs(graph, conv, gains)
+        gains = _gains(peaks[conv])
+        scale_outputs(graph, conv, gains)
         for reader in readers:
             _scale_inputs(graph, reader, 1 / gains)
         conv.name = conv.name or conv.output.name
@@ -52,7 +48,7 @@ def _gains(peaks: Array) -> Array:
     return np.where(np.isfinite(gains), np.minimum(gains, _GREATEST_GAIN), 1)
 
 
-def _has_constant_weights(op: Op) -> bool:
+def has_constant_weights(op: Op) -> bool:
     return all(value.data is not None and value.dtype == np.float32 for value in op.inputs[1:])
 
 
@@ -61,7 +57,7 @@ def _is_linear(op: Op) -> bool:
     if op.fused_activation not in (Activation.NONE, Activation.RELU):
         return False
     if isinstance(op, Conv):
-        return _has_constant_weights(op)
+        return has_constant_weights(op)
     return isinstance(op, Pool | Resize) or op.kind in ("relu", "leaky_relu") or (isinstance(op, Pad) and not op.fill)
 
 
@@ -74,7 +70,7 @@ def _span(conv: Conv, outputs: set[Value]) -> tuple[list[Value], list[Conv]] | N
         for op in value.uses:
             if op.attributes().get("channels_last", conv.channels_last) != conv.channels_last:
                 return None
-            if isinstance(op, Conv) and _has_constant_weights(op):
+            if isinstance(op, Conv) and has_constant_weights(op):
                 readers.append(op)
             elif _is_linear(op) and not (isinstance(op, Pad) and any(op.widths[channel_axis(conv)])):
                 tensors.append(op.output)
@@ -87,7 +83,7 @@ def _scaled(graph: Graph, value: Value, factors: Array) -> Value:
     return graph.constant(value.name, (value.array * factors).astype(value.dtype))
 
 
-def _scale_outputs(graph: Graph, conv: Conv, gains: Array) -> None:
+def scale_outputs(graph: Graph, conv: Weighted, gains: Array) -> None:
     shape = [-1 if axis == units_axis(conv) else 1 for axis in range(len(conv.weights.sizes))]
     bias = [_scaled(graph, value, gains.reshape(value.sizes)) for value in conv.inputs[2:]]
     graph.set_inputs(conv, [conv.input, _scaled(graph, conv.weights, gains.reshape(shape)), *bias])

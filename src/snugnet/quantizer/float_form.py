@@ -6,16 +6,18 @@ import numpy as np
 
 from snugnet import reference
 from snugnet.errors import InputError, ModelError, UnsupportedError
-from snugnet.ir import Format, Graph, is_quantized
-from snugnet.ir.ops import Binary, Unary
+from snugnet.ir import Format, Graph, Value, is_quantized
+from snugnet.ir.ops import Activation, Binary, MatMul, Transpose, Unary, View
 from snugnet.passes.constants import CONSTANT_RULES
 from snugnet.passes.engine import Editor, Outcome, rule
 from snugnet.passes.fusion import FUSION_RULES
+from snugnet.passes.norms import NORM_RULES, recognise_unit_length
 from snugnet.passes.operands import Weighted
 from snugnet.passes.pads import Dialect, pad_rules
 from snugnet.passes.pipeline import Pipeline, edits, rules
 from snugnet.passes.redundancy import merge_twins
 from snugnet.passes.shuffles import SHUFFLE_RULES
+from snugnet.quantizer.masks import tame_masks
 from snugnet.reference.quantization import dequantize
 
 
@@ -25,7 +27,13 @@ def to_float_form(graph: Graph, dialect: Format) -> None:
         raise InputError("the model is already quantised; to change its format, use convert without calibration")
     folding = [*CONSTANT_RULES, *pad_rules(Dialect.of(dialect)), *FUSION_RULES, *SHUFFLE_RULES, merge_twins]
     # Products come last, since the spellings of hard swish have a division.
-    stages = edits(_dequantise_weights), rules("fold", folding), rules("as products", [as_product])
+    stages = (
+        edits(_dequantise_weights),
+        rules("whole norms", [*CONSTANT_RULES, *NORM_RULES, recognise_unit_length]),
+        rules("masks", [*CONSTANT_RULES, tame_masks]),
+        rules("fold", folding),
+        rules("as products", [as_product, scale_before_copying, scale_a_factor, *FUSION_RULES]),
+    )
     Pipeline("float form", (*stages, edits(_refuse_what_cannot_be_calibrated))).run(graph)
 
 
@@ -62,3 +70,41 @@ def as_product(op: Unary | Binary, edit: Editor) -> Outcome:
     product = Binary([x, factor], function="mul", rounding=op.rounding)
     product.activation = op.attributes().get("activation", product.activation)
     return edit.replace(op, product)
+
+
+def _scaled_tensor(op: Binary) -> tuple[Value, Value] | None:
+    """The tensor and the number, if `op` is their plain product."""
+    if op.function != "mul" or op.activation is not Activation.NONE or op.output.dtype != np.float32:
+        return None
+    pairs = (op.inputs, op.inputs[::-1])
+    return next(((x, n) for x, n in pairs if n.data is not None and not n.data.ndim and x.data is None), None)
+
+
+def _reaches_a_layer(value: Value, edit: Editor) -> bool:
+    while isinstance(value.producer, View | Transpose) and edit.only_reader(value):
+        value = value.producer.input
+    layer = value.producer
+    return isinstance(layer, Weighted) and layer.activation is Activation.NONE and bool(edit.only_reader(value))
+
+
+@rule(Binary)
+def scale_before_copying(op: Binary, edit: Editor) -> Outcome:
+    """Attention scales its queries once they are split into heads. The layer before can do it for nothing."""
+    found = _scaled_tensor(op)
+    copy = found and found[0].producer
+    if found is None or not isinstance(copy, View | Transpose) or not _reaches_a_layer(found[0], edit):
+        return None
+    return edit.replace(op, copy.clone([edit.make.binary("mul", copy.input, found[1])], source=None))
+
+
+@rule(Binary)
+def scale_a_factor(op: Binary, edit: Editor) -> Outcome:
+    """Likewise where it scales the scores."""
+    found = _scaled_tensor(op)
+    product = found and found[0].producer
+    if found is None or not isinstance(product, MatMul) or edit.only_reader(found[0]) is not op:
+        return None
+    if not _reaches_a_layer(product.input, edit) or product.input is product.inputs[1]:
+        return None
+    scaled = edit.make.binary("mul", product.input, found[1])
+    return edit.replace(op, product.clone([scaled, product.inputs[1]], source=None))

@@ -1,29 +1,35 @@
-"""How far the int8 graph is from the float one."""
+"""How far the integer graph is from the float one."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from snugnet.data.classes import class_count
-from snugnet.ir import Array, Graph, Op, Value, is_quantized
-from snugnet.ir.ops import Dequantize, Quantize, Rounding
-from snugnet.passes.clamps import clamp_bounds
+from snugnet.ir import Array, Graph, Op, Value
+from snugnet.ir.ops import Rounding
+from snugnet.ir.types import value_range
 from snugnet.progress import track
-from snugnet.quantizer.int8 import Int8Graph
-from snugnet.quantizer.selection import layer_name
+from snugnet.quantizer.histogram import some_cells
+from snugnet.quantizer.parts import Part
+from snugnet.quantizer.running import Runner, reference_seconds
+from snugnet.quantizer.selection import is_copy, layer_name
 from snugnet.quantizer.sharing import ignores_extremes
 from snugnet.quantizer.statistics import Run
 from snugnet.quantizer.summary import LayerNoise
-from snugnet.reference import evaluate, evaluate_all, evaluate_op
+from snugnet.quantizer.twin import Twin
+from snugnet.reference import evaluate_op
 from snugnet.reference.quantization import dequantize, quantize
 
-_MOST_DB = 150.0
+MOST_DB = 150.0
 """Float32's own resolution. It stands for no noise at all, as JSON has no infinity."""
+_MOST_CELLS = 1 << 13
+"""Of an inner tensor that are compared on one sample."""
+_SECONDS_FOR_LAYERS_ALONE = 0.25
 
 
 class _Meter:
@@ -41,64 +47,84 @@ class _Meter:
     @property
     def db(self) -> float:
         if not self._noise or not self._signal:
-            return -_MOST_DB if self._noise else _MOST_DB
-        return max(min(10 * math.log10(self._signal / self._noise), _MOST_DB), -_MOST_DB)
+            return -MOST_DB if self._noise else MOST_DB
+        return max(min(10 * math.log10(self._signal / self._noise), MOST_DB), -MOST_DB)
 
 
 @dataclass(frozen=True)
 class Fidelity:
     """Of a graph's outputs to the float model's."""
 
-    output_db: tuple[float, ...]
+    part_db: dict[Part, float]
     same_top_class: int | None
     """On how many samples a classifier's top class is the float model's. None for any other model."""
 
     @classmethod
-    def of(cls, graph: Graph, runs: Sequence[Run]) -> Fidelity:
-        meters, matches = [_Meter() for _ in graph.outputs], 0
+    def of(cls, graph: Graph, runs: Sequence[Run], parts: Sequence[Part]) -> Fidelity:
+        runner = Runner(graph, runs=len(runs))
+        return cls.of_function(lambda inputs: list(map(runner(inputs).__getitem__, graph.outputs)), graph, runs, parts)
+
+    @classmethod
+    def of_function(
+        cls, function: Callable[[list[Array]], list[Array]], graph: Graph, runs: Sequence[Run], parts: Sequence[Part]
+    ) -> Fidelity:
+        meters, matches = {part: _Meter() for part in parts}, 0
         is_classifier = class_count(graph) is not None
-        for run in track(runs, "Choosing ranges"):
-            for meter, want, got in zip(meters, run.outputs, evaluate(graph, run.inputs), strict=True):
-                meter.add(want, got)
-                matches += is_classifier and bool(want.argmax() == got.argmax())
-        return cls(tuple(meter.db for meter in meters), matches if is_classifier else None)
+        for run in runs:
+            outputs = function(run.inputs)
+            for part, meter in meters.items():
+                want, got = run.outputs[part.output], outputs[part.output]
+                # Shapes differ only where values decide them, as after a threshold.
+                meter.add(part.of(want), part.of(got if got.shape == want.shape else np.zeros_like(want)))
+            matches += is_classifier and bool(run.outputs[0].argmax() == outputs[0].argmax())
+        return cls({part: meter.db for part, meter in meters.items()}, matches if is_classifier else None)
 
     @property
     def mean_db(self) -> float:
-        return sum(self.output_db) / len(self.output_db)
+        return sum(self.part_db.values()) / len(self.part_db)
+
+    @property
+    def least_db(self) -> float:
+        """Of the parts that are real numbers. A part that the samples leave at zero says nothing."""
+        return min((db for part, db in self.part_db.items() if part.is_real and db > -MOST_DB), default=MOST_DB)
 
 
-def layer_noise(graph: Graph, int8: Int8Graph, runs: Sequence[Run]) -> tuple[LayerNoise, ...]:
-    """The noise of each int8 operator that computes, worst first."""
-    layers = [op for op in int8.graph if op.outputs and is_quantized(op.output) and _computes(op)]
-    total: dict[Value, _Meter] = defaultdict(_Meter)
-    own: dict[Value, _Meter] = defaultdict(_Meter)
-    for run in track(runs, "Measuring noise"):
-        reals, stored = evaluate_all(graph, run.inputs), evaluate_all(int8.graph, run.inputs)
-        for op in layers:
-            exact = [_as_stored(v, reals[int8.originals[v]]) if v.data is None else v.data for v in op.inputs]
-            want = _as_read(op.output, int8.originals[op.output], reals[int8.originals[op.output]])
-            total[op.output].add(want, dequantize(op.output, stored[op.output]))
-            own[op.output].add(want, dequantize(op.output, evaluate_op(op, exact)[0]))
-    found = (_entry(op, int8.originals[op.output], total[op.output], own[op.output]) for op in layers)
+def layer_noise(graph: Graph, twin: Twin, runs: Sequence[Run]) -> tuple[LayerNoise, ...]:
+    """The noise of each integer operator that computes, worst first. A large model's are run alone on fewer samples."""
+    layers = {op: pieces for op, pieces in twin.pieces.items() if not is_copy(op)}
+    total: dict[Op, _Meter] = defaultdict(_Meter)
+    own: dict[Op, _Meter] = defaultdict(_Meter)
+    floats = Runner(graph, (v for op in layers for v in (*op.inputs, op.output) if v.data is None), len(runs))
+    integers = Runner(twin.graph, (pieces[-1].output for pieces in layers.values()), len(runs))
+    alone = math.ceil(_SECONDS_FOR_LAYERS_ALONE / reference_seconds(twin.graph))
+    for number, run in enumerate(track(runs, "Measuring noise")):
+        reals, stored = floats(run.inputs), integers(run.inputs)
+        for op, pieces in layers.items():
+            result = pieces[-1].output
+            want = _as_read(result, op.output, some_cells(reals[op.output], _MOST_CELLS, number))
+            measured = [(total, stored[result]), *([(own, _alone(pieces, twin, reals))] if number < alone else [])]
+            for meters, array in measured:
+                if array.shape == reals[op.output].shape:
+                    meters[op].add(want, dequantize(result, some_cells(array, _MOST_CELLS, number)))
+    found = (LayerNoise(layer_name(op), op.kind, total[op].db, own[op].db, twin.widths[op]) for op in layers)
     return tuple(sorted(found, key=lambda layer: layer.snr_db))
 
 
-def _computes(op: Op) -> bool:
-    return not (op.selects_cells or isinstance(op, Quantize | Dequantize) or clamp_bounds(op))
-
-
-def _entry(op: Op, original: Value, total: _Meter, own: _Meter) -> LayerNoise:
-    assert original.producer is not None
-    return LayerNoise(layer_name(original.producer), op.kind, total.db, own.db)
-
-
-def _as_stored(value: Value, real: Array) -> Array:
-    return quantize(value, real, Rounding.FLOAT)
+def _alone(pieces: list[Op], twin: Twin, reals: dict[Value, Array]) -> Array:
+    known: dict[Value, Array] = {}
+    for op in pieces:
+        for value in op.inputs:
+            if value not in known:
+                is_constant = value.data is not None
+                known[value] = (
+                    value.array if is_constant else quantize(value, reals[twin.originals[value]], Rounding.FLOAT)
+                )
+        known[op.output] = evaluate_op(op, [known[value] for value in op.inputs])[0]
+    return known[pieces[-1].output]
 
 
 def _as_read(value: Value, original: Value, real: Array) -> Array:
-    """The float tensor, less what lies beyond its int8 range only because no reader needs it."""
+    """The float tensor, less what lies beyond its integer range only because no reader needs it."""
     if not original.uses or not all(map(ignores_extremes, original.uses)):
         return real
-    return real.clip(*dequantize(value, np.array([-128, 127], np.int8)))
+    return real.clip(*dequantize(value, np.array(value_range(value.dtype), value.dtype)))

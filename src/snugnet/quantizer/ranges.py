@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from snugnet.ir import Array, Quant
-from snugnet.quantizer.statistics import Histogram
+from snugnet.quantizer.histogram import Histogram
 from snugnet.reference.quantization import Bounds
 
 METHODS = ("minmax", "percentile", "mse")
 STEPS = 255
 LEAST = -128
+WIDE_LIMIT = 32767
 _SHRINKAGES = np.geomspace(1, 1 / 32, 96)
 _NARROWEST = 1e-10
 """Below this, the product of two scales could leave float32."""
@@ -42,6 +43,15 @@ def int8_parameters(bounds: Bounds) -> Quant:
     low, high = hull([bounds])
     scale = (high - low if high - low > _NARROWEST else 1) / STEPS
     return Quant.of(scale, LEAST + round(-low / scale))
+
+
+def int16_parameters(reach: float) -> Quant:
+    """TFLite's 16-bit tensors are symmetric."""
+    return Quant.of((reach if reach > _NARROWEST else 1) / WIDE_LIMIT)
+
+
+def parameters_for(bounds: Bounds, bits: int) -> Quant:
+    return int8_parameters(bounds) if bits == 8 else int16_parameters(max(map(abs, bounds)))
 
 
 @dataclass(frozen=True)
@@ -79,8 +89,14 @@ def _percentile_range(values: Array, counts: Array, percentile: float) -> Bounds
 def _least_error_range(values: Array, counts: Array, extent: Bounds) -> Bounds:
     """The range that makes least the squared error of clipping, and of rounding what is not clipped."""
     lows, highs = extent[0] * _SHRINKAGES, extent[1] * _SHRINKAGES
-    under, over = np.maximum(lows[:, None] - values, 0), np.maximum(values - highs[:, None], 0)
-    clipping = (np.square(under) @ counts)[:, None] + np.square(over) @ counts
+    clipping = _clipping(values, counts, lows)[:, None] + _clipping(-values[::-1], counts[::-1], -highs)
     rounding = counts.sum() * np.square((highs - lows[:, None]) / STEPS) / 12
     low, high = np.unravel_index(np.argmin(clipping + rounding), clipping.shape)
     return float(lows[low]), float(highs[high])
+
+
+def _clipping(values: Array, counts: Array, lows: Array) -> Array:
+    """The squared error of raising these rising values to each of `lows`."""
+    below = np.searchsorted(values, lows)
+    number, total, squares = (np.append(0, np.cumsum(counts * values**power))[below] for power in range(3))
+    return np.asarray(number * lows**2 - 2 * total * lows + squares)

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from snugnet.ir import Graph, Op, Quant, Value
-from snugnet.ir.ops import ShapeOf, Unary
+from snugnet.ir.ops import ShapeOf, Softmax, Unary
 from snugnet.passes.clamps import clamp_bounds
 from snugnet.passes.operands import Weighted
-from snugnet.quantizer.ranges import Demand, RangeChooser, hull, int8_parameters
+from snugnet.quantizer.ranges import Demand, RangeChooser, hull, int8_parameters, int16_parameters
 from snugnet.quantizer.statistics import Statistics
 from snugnet.quantizer.weights import WEIGHT_LIMIT
 from snugnet.reference.quantization import Bounds
@@ -26,6 +26,11 @@ _SATURATION: dict[str, Bounds] = {
     "sigmoid": (-7, 7), "tanh": (-4, 4), "hard_swish": (-3, math.inf), "silu": (-10, math.inf), "gelu": (-4, math.inf),
     "gelu_tanh": (-4, math.inf), "elu": (-7, math.inf),
 }  # fmt: skip
+_LOWER_TOPS = 4
+"""How much lower than in the samples the greatest score of a row may be."""
+_WIDE_HEADROOM = 2
+"""Sixteen bits can spare one for values beyond those of the samples."""
+_WIDE_FRACTION = Quant.of(2**-15)
 _FINE_STEP = 2**-8
 """A result on such steps spans less than one step of its input, so it is all rounding noise."""
 _COARSEST_SHARING = 2
@@ -51,7 +56,11 @@ def _passes_range_on(op: Op) -> bool:
     return not op.joins_inputs and (op.picks_cells or clamp_bounds(op) is not None)
 
 
-def _sensitive_range(reader: Op) -> Bounds:
+def _sensitive_range(reader: Op, statistics: Statistics, bits: int) -> Bounds:
+    if isinstance(reader, Softmax) and statistics.least_tops.get(reader, math.inf) < math.inf and reader.beta > 0:
+        # So far below the top of every row, all scores together get no share.
+        depth = math.log(2**bits * statistics.shapes[reader.input][reader.axis]) + _LOWER_TOPS
+        return statistics.least_tops[reader] - depth / reader.beta, math.inf
     if isinstance(reader, Unary) and reader.function == "hard_sigmoid" and reader.alpha > 0:
         return -reader.beta / reader.alpha, (1 - reader.beta) / reader.alpha
     return clamp_bounds(reader) or _SATURATION.get(reader.kind, _UNBOUNDED)
@@ -65,21 +74,29 @@ def _needs_extremes(readers: list[Op]) -> bool:
 
 def ignores_extremes(reader: Op) -> bool:
     """Whether its input may be given a range that leaves out values, at no cost."""
-    return _passes_range_on(reader) or _sensitive_range(reader) != _UNBOUNDED
+    return _passes_range_on(reader) or reader.kind in (*_SATURATION, "hard_sigmoid", "softmax")
 
 
-def choose_parameters(graph: Graph, int8: set[Op], statistics: Statistics, chooser: RangeChooser) -> dict[Value, Quant]:
-    """For each tensor that an operator in `int8` reads or writes, constants aside."""
-    groups = _groups(graph, int8)
-    _add_demands(graph, groups, int8, statistics)
+def choose_parameters(
+    graph: Graph, operators: set[Op], bits: int, statistics: Statistics, chooser: RangeChooser
+) -> dict[Value, Quant]:
+    """For each tensor that an operator in `operators`, all of so many bits, reads or writes, constants aside."""
+    groups = _groups(graph, operators, bits)
+    _add_demands(graph, groups, operators, bits, statistics)
+
+    def parameters(demands: list[Demand]) -> Quant:
+        if bits == 8:
+            return int8_parameters(chooser.choose(demands))
+        return int16_parameters(_WIDE_HEADROOM * max(map(abs, hull([demand.extent for demand in demands]))))
+
     for op in reversed(graph.ops):
-        for value in op.inputs if op in int8 and op.joins_inputs else ():
+        for value in op.inputs if op in operators and op.joins_inputs else ():
             if value.data is None and _can_share(groups[value], groups[op.output]):
                 _merge(groups, groups[value], groups[op.output])
 
-    chosen = {group: group.fixed or int8_parameters(chooser.choose(group.demands)) for group in set(groups.values())}
+    chosen = {group: group.fixed or parameters(group.demands) for group in set(groups.values())}
     for op in graph:
-        if op in int8 and (group := groups[op.output]).fixed is None:
+        if op in operators and (group := groups[op.output]).fixed is None:
             # A step finer than the accumulator's adds nothing, and its large multiplier is refused or overflows.
             scales = [chosen[groups[value]].scale for value in op.inputs if value in groups]
             finest = max(scales, default=0) * _accumulator_step(op)
@@ -94,36 +111,38 @@ def _accumulator_step(op: Op) -> float:
     return _FINE_STEP if op.kind in ("add", "sub", "mean", "reduce_sum") else 0
 
 
-def _groups(graph: Graph, int8: set[Op]) -> dict[Value, _Group]:
+def _groups(graph: Graph, operators: set[Op], bits: int) -> dict[Value, _Group]:
     groups: dict[Value, _Group] = {}
     for op in graph:
-        if op not in int8:
+        if op not in operators:
             continue
         for value in (*op.data_inputs, *op.outputs):
             if value.data is None:
                 groups.setdefault(value, _Group([value]))
-        groups[op.output].fixed = op.int8_output
+        groups[op.output].fixed = op.int8_output if bits == 8 else op.int8_output and _WIDE_FRACTION
         if op.input.data is None and (_passes_range_on(op) or (op.shares_quantization and not op.joins_inputs)):
             for value in op.outputs:
                 _merge(groups, groups[op.input], groups[value])
     return groups
 
 
-def _add_demands(graph: Graph, groups: dict[Value, _Group], int8: set[Op], statistics: Statistics) -> None:
+def _add_demands(
+    graph: Graph, groups: dict[Value, _Group], operators: set[Op], bits: int, statistics: Statistics
+) -> None:
     outputs = set(graph.outputs)
     joins: dict[_Group, set[Op]] = {group: set() for group in groups.values()}
     has_own_readers = set()
     for value, group in groups.items():
         # Float readers of a float tensor never see its quantised form.
-        is_stored = value.producer in int8
-        readers = [op for op in value.uses if (op in int8 or is_stored) and not isinstance(op, ShapeOf)]
-        readers = [op for op in readers if not (op in int8 and _passes_range_on(op))]
+        is_stored = value.producer in operators
+        readers = [op for op in value.uses if (op in operators or is_stored) and not isinstance(op, ShapeOf)]
+        readers = [op for op in readers if not (op in operators and _passes_range_on(op))]
         is_result = is_stored and value in outputs
         if readers or is_result:
-            bounds = _UNBOUNDED if is_result else hull([_sensitive_range(op) for op in readers])
+            bounds = _UNBOUNDED if is_result else hull([_sensitive_range(op, statistics, bits) for op in readers])
             whole = is_result or _needs_extremes(readers)
             group.demands.append(Demand(statistics.histograms[value], bounds, whole))
-        joins[group].update(op for op in readers if op in int8 and op.joins_inputs)
+        joins[group].update(op for op in readers if op in operators and op.joins_inputs)
         if is_result or not joins[group].issuperset(readers) or len(joins[group]) > 1:
             has_own_readers.add(group)
     for group in has_own_readers:

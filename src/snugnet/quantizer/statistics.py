@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,48 +12,17 @@ import numpy as np
 from snugnet.data import Sample
 from snugnet.errors import InputError
 from snugnet.ir import Array, Graph, Op, Value
-from snugnet.ir.ops import Conv
+from snugnet.ir.ops import Conv, FullyConnected, Norm, Softmax
 from snugnet.passes.operands import Weighted
 from snugnet.progress import track
-from snugnet.quantizer.rounding import WindowCovariance, is_small
-from snugnet.reference import evaluate_all
+from snugnet.quantizer.histogram import Histogram
+from snugnet.quantizer.masks import MASKED
+from snugnet.quantizer.norms import RowSpread
+from snugnet.quantizer.rounding import WindowCovariance, is_worth_it
+from snugnet.quantizer.running import Runner
 
-_BINS = 8192
+_ENOUGH_FOR_MEANS = 256
 _MOST_HELD = 8
-
-
-class Histogram:
-    """Counts over [−reach, reach), where `reach` is a power of two that doubles as larger values come.
-
-    Zeros are left out, since every scale holds them exactly; so are infinities, which none can.
-    """
-
-    def __init__(self) -> None:
-        self.least = self.greatest = self._reach = 0.0
-        self._counts = np.zeros(_BINS, np.int64)
-
-    def add(self, array: Array) -> None:
-        least, greatest = float(array.min(initial=0)), float(array.max(initial=0))
-        if not math.isfinite(greatest - least):
-            return self.add(array[np.isfinite(array)])
-        self.least, self.greatest = min(self.least, least), max(self.greatest, greatest)
-        self._cover(max(-least, greatest, 2.0**-100))
-        places = array.reshape(-1) * np.float32(_BINS / 2 / self._reach) + np.float32(_BINS / 2)
-        self._counts += np.bincount(np.minimum(places.astype(np.intp), _BINS - 1), minlength=_BINS)
-        self._counts[_BINS // 2] -= array.size - np.count_nonzero(array)
-
-    def _cover(self, magnitude: float) -> None:
-        reach = max(self._reach, 2.0 ** math.frexp(magnitude)[1])
-        if reach > self._reach > 0:
-            merged = self._counts.reshape(-1, int(min(reach / self._reach, _BINS // 2))).sum(1)
-            self._counts = np.pad(merged, (_BINS - len(merged)) // 2)
-        self._reach = reach
-
-    def points(self) -> tuple[Array, Array]:
-        """The centre and the count of each bin that is not empty."""
-        (filled,) = self._counts.nonzero()
-        centres = (filled + 0.5 - _BINS / 2) * (2 * self._reach / _BINS)
-        return centres.clip(self.least, self.greatest), self._counts[filled]
 
 
 @dataclass(frozen=True)
@@ -71,33 +40,65 @@ class Statistics:
     means: dict[Value, tuple[Array, int]] = field(default_factory=dict)
     """Of each layer's input: the mean of the samples that are as large as the first, and their number."""
     covariances: dict[Op, WindowCovariance] = field(default_factory=dict)
+    rows: dict[Op, RowSpread] = field(default_factory=dict)
+    """Of each norm's input."""
+    least_tops: dict[Op, float] = field(default_factory=dict)
+    """Of each softmax: the least that the greatest score of a row has been."""
+    least_shares: dict[Op, float] = field(default_factory=dict)
+    """And the least that the greatest probability of a row has been."""
+    shapes: dict[Value, tuple[int, ...]] = field(default_factory=dict)
+    """For the first sample."""
     held: list[Run] = field(default_factory=list)
     """A few samples, drawn evenly from all, on which noise is measured."""
 
 
-def observe(graph: Graph, samples: Iterable[Sample]) -> Statistics:
-    statistics, draw = Statistics(), random.Random(0)
-    layer_inputs = {op.input for op in graph if isinstance(op, Weighted)}
-    statistics.covariances = {op: WindowCovariance(op) for op in graph if isinstance(op, Conv) and is_small(op)}
-    for sample in track(samples, "Calibrating"):
+def checked(graph: Graph, samples: Iterable[Sample]) -> Iterator[Sample]:
+    for sample in samples:
         for value, array in zip(graph.inputs, sample.arrays, strict=True):
             if array.dtype.kind == "f" and not np.isfinite(array).all():
                 raise InputError(f"{sample.origin} holds numbers that are not finite, for input {value.name!r}")
             if not array.size:
                 raise InputError(f"{sample.origin} is empty, for input {value.name!r}")
-        tensors = evaluate_all(graph, sample.arrays)
+        yield sample
+
+
+def observe(graph: Graph, samples: Iterable[Sample], at_least: int = 1, thorough: bool = False) -> Statistics:
+    """There are `at_least` so many samples. With `thorough`, large layers get a covariance too."""
+    statistics, draw = Statistics(), random.Random(0)
+    layer_inputs = {op.input for op in graph if isinstance(op, Weighted)}
+    statistics.covariances = {
+        op: WindowCovariance(op) for op in graph if isinstance(op, Conv | FullyConnected) and is_worth_it(op, thorough)
+    }
+    statistics.rows = {op: RowSpread() for op in graph if isinstance(op, Norm)}
+    statistics.least_tops = {op: math.inf for op in graph if isinstance(op, Softmax) and not op.log}
+    computed = [value for op in graph for value in op.outputs if value.dtype == np.float32]
+    runner = Runner(graph, [*graph.inputs, *computed, *graph.outputs], at_least)
+    for sample in track(samples, "Calibrating"):
+        tensors = runner(sample.arrays)
+        statistics.shapes = statistics.shapes or {value: array.shape for value, array in tensors.items()}
         for value, array in tensors.items():
             if value.dtype != np.float32:
                 continue
-            if np.isnan(array.max(initial=0)) or (value in layer_inputs and not np.isfinite(array).all()):
+            histogram = statistics.histograms.get(value) or statistics.histograms.setdefault(value, Histogram())
+            histogram.add(array)
+            if histogram.has_nan or (value in layer_inputs and histogram.has_infinity):
                 raise InputError(f"{sample.origin} gives tensor {value.name!r} numbers that are not finite")
-            statistics.histograms.setdefault(value, Histogram()).add(array)
-            if value in layer_inputs:
+            if value in layer_inputs and statistics.count < _ENOUGH_FOR_MEANS:
                 mean, count = statistics.means.get(value, (array, 0))
                 if mean.shape == array.shape:
                     statistics.means[value] = mean + (array - mean) / (count + 1), count + 1
         for conv, covariance in statistics.covariances.items():
             covariance.add(tensors[conv.input], tensors[conv.output].shape)
+        for op in graph:
+            if isinstance(op, Norm) and op.input in tensors:
+                statistics.rows[op].add(op, tensors[op.input])
+            elif isinstance(op, Softmax) and not op.log and op.input in tensors:
+                tops = tensors[op.input].max(op.axis, initial=-math.inf)
+                # A row that is all masked means nothing.
+                least = float(tops.min(initial=math.inf, where=tops > MASKED / 3))
+                statistics.least_tops[op] = min(statistics.least_tops[op], least)
+                share = float(tensors[op.output].max(op.axis, initial=0).min(initial=1))
+                statistics.least_shares[op] = min(statistics.least_shares.get(op, 1), share)
         statistics.count += 1
         place = len(statistics.held) if statistics.count <= _MOST_HELD else draw.randrange(statistics.count)
         if place < _MOST_HELD:

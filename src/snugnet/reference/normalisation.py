@@ -1,11 +1,11 @@
-"""L2 normalisation."""
+"""Norms."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from snugnet.ir import Array, is_quantized
-from snugnet.ir.ops import L2Norm, Rounding
+from snugnet.ir.ops import L2Norm, Norm, Rounding
 from snugnet.reference.approximations import inverse_sqrt
 from snugnet.reference.fixed_point import Multiplier, scale_double
 from snugnet.reference.quantization import centered, dequantize, from_reals
@@ -13,6 +13,18 @@ from snugnet.reference.semantics import computes
 
 LARGEST_ROOTED = 1 << 29
 """A larger sum of squares is quartered before its root is taken."""
+
+
+@computes(Norm)
+def norm(op: Norm, x: Array) -> Array:
+    spread = deviations(op, x)
+    return np.asarray(spread / np.sqrt(np.square(spread).mean(op.axes, keepdims=True) + op.epsilon))
+
+
+def deviations(op: Norm, x: Array) -> Array:
+    """What the norm squares, in float64."""
+    wide = x.astype(np.float64)
+    return np.asarray(wide - wide.mean(op.axes, keepdims=True)) if op.centred else wide
 
 
 def is_fixed_point_l2_norm(op: L2Norm) -> bool:

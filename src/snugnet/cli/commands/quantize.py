@@ -13,7 +13,7 @@ from snugnet.cli import converting
 @click.command("quantize")
 @converting.all_options
 def command(source: Path, destination: Path, as_json: bool, **choices: Any) -> None:
-    """Quantise the float MODEL to int8, by the samples in --calibration.
+    """Quantise the float MODEL to integers, by the samples in --calibration.
 
     The output's extension chooses full-integer .tflite or QDQ .onnx. Each layer's signal-to-noise ratio is reported.
     """

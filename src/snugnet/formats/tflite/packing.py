@@ -13,6 +13,12 @@ from snugnet.ir import Array, DType
 _DENSE = 0
 
 
+def pack_int4(values: Array) -> Array:
+    """Two to a byte, the first in the low half."""
+    nibbles = np.pad(values.reshape(-1), (0, values.size % 2)).astype(np.uint8) & 15
+    return np.asarray(nibbles[::2] | nibbles[1::2] << 4)
+
+
 def unpack_int4(stored: Array, count: int) -> Array:
     """Two values to a byte, the first in the low half."""
     halves = np.stack([stored << 4, stored], axis=-1).view(np.int8)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from snugnet.errors import UnsupportedError
 from snugnet.formats.tflite.entry import INT32_MAX
+from snugnet.formats.tflite.packing import pack_int4
 from snugnet.formats.tflite.records import OperatorRecord, TensorRecord
 from snugnet.formats.tflite.tables import Table, new_table
-from snugnet.formats.tflite.vocabulary import TYPE_CODES
-from snugnet.ir import Array, Quant, Value
+from snugnet.formats.tflite.vocabulary import INT4, TYPE_CODES
+from snugnet.ir import Array, Quant, Value, ops
 
 
 def record_of(value: Value) -> TensorRecord | None:
@@ -45,7 +48,16 @@ def write_tensor(value: Value, default: Array | None) -> tuple[Table, Array | No
         if stays_packed(value):
             return table, record.packing.stored
         table |= {"sparsity": None, "type": _type_code(value)}
+    if data is not None and value.quant is not None and value.quant.bits == 4 and _may_be_packed(value):
+        return table | {"type": INT4}, pack_int4(data)
     return table, data
+
+
+def _may_be_packed(value: Value) -> bool:
+    """TFLite Micro unpacks only the weights of these layers, and only beside int8 activations."""
+    fits = value.dtype == np.int8 and np.all((value.array >= -8) & (value.array <= 7)) and not any(value.q.zero_points)
+    layers = (op for op in value.uses if isinstance(op, ops.Conv | ops.FullyConnected))
+    return bool(fits) and sum(op.weights is value and op.input.dtype == np.int8 for op in layers) == len(value.uses)
 
 
 def _type_code(value: Value) -> int:

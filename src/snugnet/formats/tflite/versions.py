@@ -44,6 +44,7 @@ _BY_TYPE: list[tuple[str, dict[str, int]]] = [
 ]
 _TYPE_VERSIONS = {name: versions for names, versions in _BY_TYPE for name in names.split()}
 _BEYOND_FOUR_AXES = {"DIV": 2, "PAD": 4, "PADV2": 4, "STRIDED_SLICE": 4, "SUB": 3, "TRANSPOSE": 4}
+_FOUR_BIT = {"CONV_2D": 7, "DEPTHWISE_CONV_2D": 7, "FULLY_CONNECTED": 10}
 _HYBRID = {"CONV_2D": (2, 5), "DEPTHWISE_CONV_2D": (4, 6), "FULLY_CONNECTED": (3, 12)}
 """Float activations with quantised weights: with one scale, and with one for each channel."""
 
@@ -61,6 +62,8 @@ def _feature_versions(op: Op, entry: Entry) -> Iterator[int]:
         yield _HYBRID[name][not quant.per_tensor]
     if options.get("asymmetric_quantize_inputs"):
         yield 9 if name == "FULLY_CONNECTED" else 4
+    if name in _FOUR_BIT and (quant := op.inputs[1].quant) and quant.bits == 4:
+        yield _FOUR_BIT[name]
     match op:
         case ops.Conv() if name == "CONV_2D" and op.groups > 1:
             yield 6

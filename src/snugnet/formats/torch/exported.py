@@ -112,6 +112,9 @@ class _Reader:
         }
         if target == "torch.ops.higher_order.wrap_with_set_grad_enabled":
             return self._run(args[1]["graph"], args[2:])
+        if target == "torch.ops.higher_order.wrap_with_autocast":
+            # The graph names its own types, so mixed precision is left to whoever runs it.
+            return self._run(args[4]["graph"], args[5:])
         if not target.startswith("torch.ops."):
             # Python's own arithmetic, which a graph uses only on sizes. Those that are fixed were folded on export.
             return Unknown()

@@ -38,7 +38,7 @@ from snugnet.ir.ops.movement import (
     Tile,
     Transpose,
 )
-from snugnet.ir.ops.normalisation import L2Norm
+from snugnet.ir.ops.normalisation import L2Norm, Norm
 from snugnet.ir.ops.resampling import BatchToSpace, DepthToSpace, Resize, SpaceToBatch, SpaceToDepth
 from snugnet.ir.ops.spectra import ComplexPart, Fourier, RealFourier
 from snugnet.ir.ops.state import ReadState, StateAccess, WriteState
@@ -96,6 +96,7 @@ __all__ = [
     "MatMul",
     "MaxPool",
     "NonMaxSuppression",
+    "Norm",
     "Op",
     "Opaque",
     "Pad",

@@ -16,6 +16,7 @@ from snugnet.formats.read_back import read_back
 from snugnet.ir import Format, Graph, Model
 from snugnet.ir.state import expose_state
 from snugnet.jobs.arguments import preference, require_model
+from snugnet.jobs.convert.nibbles import has_four_bit_weights, pack_weights
 from snugnet.jobs.convert.sizes import InputShapes, fix_sizes
 from snugnet.jobs.convert.smaller import measure_within_limits
 from snugnet.jobs.convert.stages import refuse_opaque, run_stages, use_opset
@@ -51,6 +52,9 @@ def convert(
     ranges: str = "auto",
     percentile: float = _PERCENTILE,
     keep_float: str | Sequence[str] = (),
+    precision: str = "int8",
+    weight_bits: int = 8,
+    min_snr: float | None = None,
     target: TargetLike = "cpu",
     prefer: str = "speed",
     tune: bool = False,
@@ -70,9 +74,11 @@ def convert(
     channels-last, unless `keep_io_layout`. `input_shape` fixes open sizes: one shape, or shapes by the inputs' names.
     `opset` is that of an ONNX result.
 
-    With `calibration`, sample inputs in the model's own layout, a float model is quantised to int8 first. `mean` to
+    With `calibration`, sample inputs in the model's own layout, a float model is quantised first. `mean` to
     `interpolation` prepare images, as in `run`. `ranges` is "minmax", "percentile", "mse", or "auto" for whichever
     leaves the least noise in the outputs. The layers that `keep_float` names, with wildcards, are not quantised.
+    `precision` is "int8", "int16" or "mixed" for the activations, and `weight_bits` is 8 or 4. If a part of an output
+    has a signal-to-noise ratio below `min_snr`, in dB, VerificationError is raised. "mixed" aims for that ratio.
 
     `target` and the options after it are those of `optimize`. Raises VerificationError, and returns nothing, if the
     result differs from the model by more than the formats' rounding.
@@ -107,15 +113,24 @@ def convert(
     quantization, preprocessing = None, Preprocessing(mean, std, resize, crop, interpolation)
     if calibration is not None:
         names = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
-        settings = Settings(preprocessing, ranges, percentile, names)
+        settings = Settings(preprocessing, ranges, percentile, names, precision, weight_bits, min_snr, quantized_io)
         model, quantization = calibrate(model, calibration, wanted, settings)
     elif (preprocessing.is_stated and input is None) or (ranges, percentile) != ("auto", _PERCENTILE) or keep_float:
         raise InputError("mean, std, resize, crop, ranges, percentile and keep_float need calibration data")
+    elif (precision, weight_bits, min_snr) != ("int8", 8, None):
+        raise InputError("precision, weight_bits and min_snr need calibration data")
+    has_nibbles = weight_bits == 4 or (wanted != source and has_four_bit_weights(model.graph))
 
     measurement, turned, float_reasons = None, set[str](), []
     if wanted != model.format:
         _name_apart(model.graph)
-        run = partial(run_stages, format=wanted, turn_interface=not keep_io_layout, opset=opset)
+        run = partial(
+            run_stages,
+            format=wanted,
+            turn_interface=not keep_io_layout,
+            opset=opset,
+            calibrated=quantization is not None,
+        )
         stages = run(model.graph)
         model, turned, float_reasons = stages.result, set(stages.orders), stages.float_reasons
         measurement = measure_within_limits(stages, run)
@@ -140,6 +155,8 @@ def convert(
         **({} if input is None else vars(preprocessing)),
     )
     result = optimized.model
+    if has_nibbles:
+        pack_weights(result, opset)
     operators = dict(Counter(op.kind for op in result.graph).most_common())
     ends = End.all_of(result, turned)
     return Converted(

@@ -17,6 +17,7 @@ from snugnet.ir import Array, Graph, Op, Value, is_quantized
 from snugnet.ir.ops import AlongAxis, Resize, Rounding, Unary
 from snugnet.ir.orders import Order
 from snugnet.jobs.convert.stages import Stages
+from snugnet.passes.clamps import clamp_bounds
 from snugnet.passes.spelling.signed import needs_new_weight_scales
 from snugnet.progress import track
 from snugnet.reference import evaluate, evaluate_op
@@ -101,13 +102,15 @@ def _step(value: Value) -> float:
 
 def _resize_excuse(op: Op) -> str | None:
     is_linear = isinstance(op, Resize) and op.mode == "linear"
-    return "TFLite holds the positions of a quantised resize in 10 bits" if is_linear else None
+    return "TFLite holds the positions or the weights of a quantised resize in a few bits" if is_linear else None
 
 
 def _tflite_excuse(op: Op) -> str | None:
     """Why TFLite's form of a quantised operator may be more than rounding away from it."""
     if needs_new_weight_scales(op):
         return "TFLite's int8 weights have no zero point, so these were quantised again"
+    if op.output.dtype == np.int16 and isinstance(op, Unary | AlongAxis) and clamp_bounds(op) is None:
+        return "TFLite interpolates a 16-bit function from a table"
     return "TFLite computes it as a product with a sigmoid of 8 bits" if op.kind == "silu" else _resize_excuse(op)
 
 

@@ -21,7 +21,7 @@ from snugnet.passes.pixel_shuffles import recognise_pixel_shuffle
 from snugnet.passes.spelling.onnx import TO_ONNX
 from snugnet.passes.spelling.onnx_runtime import move_before_dequantising, pool_in_floor_mode
 from snugnet.passes.spelling.padding import spell_padding
-from snugnet.passes.spelling.tflite import SIGNALS_AS_IMAGES, TO_TFLITE
+from snugnet.passes.spelling.tflite import FOR_CHIPS, SIGNALS_AS_IMAGES, TO_TFLITE
 from snugnet.reference.refusals import branches
 
 
@@ -49,7 +49,9 @@ def refuse_opaque(operators: Iterable[ops.Op]) -> None:
             raise UnsupportedError(f"cannot convert {op.label}: {op.reason}")
 
 
-def run_stages(original: Graph, format: Format, turn_interface: bool, opset: int | None = None) -> Stages:
+def run_stages(
+    original: Graph, format: Format, turn_interface: bool, opset: int | None = None, calibrated: bool = False
+) -> Stages:
     fused = original.copy()
     float_reasons = COLLAPSED.run(fused).reasons()
     kept = UNROLLED.run(fused) if any(op.subgraphs for op in fused) else Trace()
@@ -70,6 +72,8 @@ def run_stages(original: Graph, format: Format, turn_interface: bool, opset: int
 
     spelled = Model(turned.copy(), format)
     spelled.graph.forget_sources()
+    if calibrated and format == "tflite":
+        FOR_CHIPS.run(spelled.graph)
     trace = spell_padding(spelled, trace=(TO_TFLITE if format == "tflite" else TO_ONNX).run(spelled.graph))
     if format == "onnx":
         use_opset(spelled, opset or _usual_opset(spelled.graph))

@@ -55,7 +55,11 @@ class ConversionSummary:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return (*self._unchecked, *self.optimization.warnings)
+        return (
+            *(self.quantization.warnings if self.quantization else ()),
+            *self._unchecked,
+            *self.optimization.warnings,
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -29,12 +29,15 @@ from snugnet.passes.clamps import clamp_bounds, fuse_activation, split_activatio
 from snugnet.passes.constants import drop_identity
 from snugnet.passes.engine import Declined, Editor, Outcome, Rule, rule
 from snugnet.passes.layout.rules import merge_views
+from snugnet.passes.norms import spell_norm
 from snugnet.passes.pipeline import Pipeline, edits, rules
 from snugnet.passes.qdq import fold_quantised_constant
 from snugnet.passes.redundancy import merge_twins
 from snugnet.passes.spelling import functions, movement, pools, windows
 from snugnet.passes.spelling.axes import work_on_last_axis
+from snugnet.passes.spelling.resizes import resize_by_products
 from snugnet.passes.spelling.signed import centre_weights, shift_to_int8
+from snugnet.passes.spelling.wide import WIDE_RULES
 
 _RESIZES = [
     {"coordinates": coordinates, "nearest": "tflite", "rounding": Rounding.INTEGER}
@@ -76,6 +79,11 @@ def int16_in_float(op: Op, edit: Editor) -> Outcome:
     return functions.compute_in_float(op, edit)
 
 
+@rule(Resize)
+def wide_resize(op: Resize, edit: Editor) -> Outcome:
+    return resize_by_products.apply(op, edit) if op.input.dtype == np.int16 else None
+
+
 @rule(Unary)
 def wide_curve_in_float(op: Unary, edit: Editor) -> Outcome:
     return functions.compute_in_float(op, edit) if int16_curve_wraps(op) else None
@@ -100,6 +108,8 @@ def spell_function(op: Unary | Binary, edit: Editor) -> Outcome:
         if op.function == "hard_sigmoid" and op.alpha > 0:
             return functions.quantised_hard_sigmoid(op, edit)
     if op.int8_form is Int8Form.PORTABLE and not _exceeds_kernel(op):
+        return None
+    if op.kind == "rsqrt" and op.input.dtype == op.output.dtype == np.int16:
         return None
     return functions.compute_in_float(op, edit)
 
@@ -170,8 +180,11 @@ _RULES: list[Rule[Any]] = [
     merge_twins,
     movement.drop_empty_parts,
     fuse_activation,
+    *WIDE_RULES,
+    wide_resize,
     int16_in_float,
     wide_curve_in_float,
+    spell_norm,
     functions.spell_power,
     spell_function,
     work_on_last_axis,
@@ -195,5 +208,7 @@ SIGNALS_AS_IMAGES = Pipeline(
     (rules("add a row", [windows.signal_as_image, windows.stay_an_image]), rules("merge views", [merge_views])),
 )
 """Makes 1-D convolutions, pools and resizes 2-D, which changes no value."""
+FOR_CHIPS = Pipeline("for chips", (rules("resize by products", [resize_by_products]),))
+"""For a channels-last graph that snugnet has quantised itself, and so may give any form."""
 TO_TFLITE = Pipeline("to TFLite", (edits(shift_to_int8), rules("spell", _RULES), edits(_round_as_tflite)))
 """For a graph with fixed shapes, all but its padding. What TFLite cannot say is left, with a reason."""

@@ -119,6 +119,24 @@ def _softmax(op: ops.Softmax, out: Emitter) -> None:
     out.add("LogSoftmax" if op.log else "Softmax", x, to=op.output, axis=op.axis)
 
 
+@encodes(ops.Norm)
+def _norm(op: ops.Norm, out: Emitter) -> None:
+    x, shape = op.input, op.input.type.open_shape or ()
+    first = len(shape) - len(op.axes)
+    sizes = [size for size in shape[first:] if isinstance(size, int)]
+    is_layer_norm = op.centred and min(op.axes, default=-1) == first and len(sizes) == len(op.axes)
+    if is_layer_norm and out.supports("LayerNormalization", x.dtype):
+        out.add("LayerNormalization", x, np.ones(sizes, x.dtype), to=op.output, axis=first, epsilon=float(op.epsilon))
+        return
+
+    def mean(value: Value) -> Value:
+        return out.add_with_list("ReduceMean", value, "axes", op.axes, axes_input_since("ReduceMean"))
+
+    x = out.add("Sub", x, mean(x)) if op.centred else x
+    variance = out.add("Add", mean(out.add("Mul", x, x)), np.array(op.epsilon, x.dtype))
+    out.add("Div", x, out.add("Sqrt", variance), to=op.output)
+
+
 @encodes(ops.L2Norm)
 def _l2_norm(op: ops.L2Norm, out: Emitter) -> None:
     """LpNormalization has no least length."""

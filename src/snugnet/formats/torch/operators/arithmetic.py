@@ -335,22 +335,3 @@ def addmm(b: TorchBuilder, x: Value, mat1: Value, mat2: Value, *, beta: float = 
     if alpha == beta == 1 and x.shape == shape_of(mat2)[1:]:
         return b.emit(ops.FullyConnected([mat1, mat2, x], transposed=True))
     return add(b, b.scaled(x, beta), matmul(b, mat1, mat2), alpha)
-
-
-@converts("scaled_dot_product_attention")
-def attention(
-    b: TorchBuilder,
-    query: Value,
-    key: Value,
-    value: Value,
-    attn_mask: Value | None = None,
-    dropout_p: float = 0,
-    is_causal: bool = False,
-    *,
-    scale: float | None = None,
-) -> Value:
-    if dropout_p or is_causal or (attn_mask is not None and attn_mask.dtype.kind != "f"):
-        raise UnsupportedError("dropout, causal masks and boolean masks are not supported")
-    factor = fixed(shape_of(query)[-1]) ** -0.5 if scale is None else scale
-    scores = b.emit(ops.MatMul([b.scaled(query, factor), key], transpose_right=True))
-    return matmul(b, softmax(False, b, scores if attn_mask is None else add(b, scores, attn_mask), -1), value)

@@ -1,0 +1,64 @@
+"""Attention masks, whose huge numbers no scale could hold beside the scores."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from snugnet.ir import Array, Op, Value
+from snugnet.ir.ops import Binary, Cast, Select, Softmax, Unary
+from snugnet.passes.engine import Editor, Outcome, rule
+
+MASKED = -2048.0
+"""What a mask adds to a score. It is far beyond real scores, and the sum saturates at the end of their range."""
+_MOST_OPERATORS = 32
+
+
+@rule(Softmax)
+def tame_masks(softmax: Softmax, edit: Editor) -> Outcome:
+    """Make every mask before a softmax the sum with a tensor of zeros and `MASKED`."""
+    if softmax.log or softmax.beta < 1 / 8:
+        return None
+    makers = [softmax.input.producer]
+    for op in makers:
+        if op is None or len(makers) > _MOST_OPERATORS or not _may_carry_a_mask(op):
+            continue
+        if op.output.dtype == np.float32 and (outcome := _tame(op, edit)):
+            return outcome
+        makers += [value.producer for value in op.data_inputs if value.producer not in makers]
+    return None
+
+
+def _may_carry_a_mask(op: Op) -> bool:
+    return op.moves_data or isinstance(op, Select | Cast) or op.kind in ("add", "mul", "maximum", "clip")
+
+
+def _is_mask(value: Value) -> bool:
+    return value.data is not None and value.dtype == np.float32 and bool((value.data < MASKED).any())
+
+
+def _tame(op: Op, edit: Editor) -> Outcome:
+    if isinstance(op, Unary) or not any(map(_is_mask, op.inputs)):
+        return None
+    position = next(n for n, value in enumerate(op.inputs) if _is_mask(value))
+    data, inputs = op.inputs[position].array, list(op.inputs)
+
+    def constant(numbers: Array | float) -> Value:
+        return edit.constant(f"{op.output.name}_mask", np.asarray(numbers, np.float32))
+
+    def emit(new: Op) -> Value:
+        new.rounding = op.rounding
+        return edit.emit(new, f"{op.output.name}_masked", dtype=np.float32, before=op)
+
+    if op.kind == "maximum" and (data < MASKED).all() and op.inputs[1 - position].shape == op.output.shape:
+        # It only kept the sum from minus infinity.
+        return edit.forward(op.output, op.inputs[1 - position])
+    if isinstance(op, Select) and (data < MASKED).all() and (scores := op.inputs[3 - position]).data is None:
+        inputs[position], inputs[3 - position] = constant(np.full(data.shape, MASKED)), constant(0)
+        return edit.replace(op, Binary([scores, emit(Select(inputs))], function="add", rounding=op.rounding))
+    if op.kind == "mul" and data.size > 1:
+        return None
+    if op.kind == "add" and (bias := np.where(data <= MASKED, 0, data)).any():
+        inputs[1 - position] = emit(Binary([op.inputs[1 - position], constant(bias)], function="add"))
+        data = np.where(data <= MASKED, MASKED, 0)
+    inputs[position] = constant(np.maximum(data, MASKED))
+    return edit.update(op, inputs=inputs)
