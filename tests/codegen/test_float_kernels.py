@@ -6,12 +6,13 @@ import zlib
 import numpy as np
 import pytest
 from support import variants
+from support.float_graphs import add_tail, block
 from support.guard_pages import run_guarded
 from support.native import ARM_TILES, BACK_ENDS, assert_close, checked_session, name_of, noise, open_session, seeds
 from support.single_ops import Draw, make
 
 from snugnet import reference
-from snugnet.ir import ops, validate
+from snugnet.ir import ops
 from snugnet.ir.text import parse
 from snugnet.plan.layers.floats import winograd
 
@@ -28,7 +29,7 @@ KERNELS = {
     "matmul": "matmul",
     "pool": "max_pool any_max_pool average_pool any_average_pool",
     "resize": "resize_linear",
-    "softmax": "softmax any_softmax log_softmax",
+    "softmax": "softmax any_softmax log_softmax l2_norm",
     "reduce": "reduce_mean reduce_sum reduce_max reduce_min reduce_prod",
     "binary": "sub minimum maximum squared_difference floor_div prelu compare select batch_norm",
 }
@@ -79,29 +80,6 @@ def test_sizes_for_several_strips_and_threads(kernel, isa):
             assert_close(open_session(graph, isa).run(small), reference.evaluate(graph, small))
 
 
-def add_tail(draw, value, residuals=True):
-    """Some of what an epilogue may take in."""
-    *pixels, channels = value.shape
-
-    def binary(function, *operands, **attributes):
-        return draw.emit(ops.Binary(list(operands), function=function, **attributes))
-
-    for _ in range(draw.between(1, 3)):
-        kind = draw.pick("unary", "gate", "channels", "scalar", *["residual", "padded"] * residuals)
-        if kind == "unary":
-            value = draw.emit(ops.Unary([value], function=draw.pick("relu", "hard_swish", "tanh", "gelu")))
-        elif kind == "gate":
-            value = binary("mul", draw.emit(ops.Unary([value], function="tanh")), value)
-        elif kind in ("channels", "scalar"):
-            value = binary(draw.pick("prelu", "sub"), value, draw.constant((channels,) * (kind == "channels")))
-        else:
-            short = draw.between(0, channels - 1) * (kind == "padded")
-            other = draw.input((*pixels, channels - short))
-            other = draw.emit(ops.Pad([other], widths=(*[(0, 0)] * len(pixels), (0, short)))) if short else other
-            value = binary("add", *[value, other][:: draw.pick(1, -1)], activation=draw.activation())
-    return value
-
-
 @pytest.mark.parametrize(("kernel", "isa"), pairs(WEIGHTED, every=3))
 def test_fused_tails_and_spaced_pixels(kernel, isa):
     for graph, _, rng in cases(kernel, isa, "tail"):
@@ -112,35 +90,6 @@ def test_fused_tails_and_spaced_pixels(kernel, isa):
         if not is_spaced or draw.chance():
             graph.outputs = [add_tail(draw, graph.outputs[0])]
         check(graph, isa, draw.between(1, 3))
-
-
-def block(rng):
-    """A depthwise layer, with or without the layers on either side."""
-    draw = Draw(rng, np.dtype("f4"))
-
-    def conv(x, filters, taps=1, **attributes):
-        shape = (filters, taps, taps, x.shape[-1] // attributes.get("groups", 1))
-        weights = draw.graph.constant("w", rng.normal(0, np.prod(shape[1:]) ** -0.5, shape).astype("f4"))
-        return draw.emit(ops.Conv([x, weights, draw.constant((filters,))], activation=draw.activation(), **attributes))
-
-    value = draw.input((draw.batch(), draw.between(2, 30), draw.between(24, 40), draw.between(2, 40)))
-    first = draw.pick("pointwise", "pointwise", "map", None)
-    if first == "pointwise":
-        value = conv(value, draw.channels() + 1)
-    elif first == "map":
-        value = draw.emit(ops.Unary([value], function=draw.pick("relu", "silu")))
-    window = {
-        "strides": (draw.pick(1, 1, 2),) * 2,
-        "dilations": (draw.pick(1, 1, 2, 3),) * 2,
-        "padding": ops.Same.UPPER,
-    }
-    filters = value.shape[-1] * (1 if first == "pointwise" else draw.pick(1, 1, 2))
-    value = conv(value, filters, draw.pick(3, 3, 5, 2), groups=value.shape[-1], **window)
-    value = add_tail(draw, value, residuals=False) if draw.chance(0.3) else value
-    has_last = first is None or draw.chance(0.7)
-    draw.graph.outputs = [add_tail(draw, conv(value, draw.channels() + 4)) if has_last else value]
-    validate(draw.graph)
-    return draw.graph
 
 
 @pytest.mark.parametrize("isa", SHAPES, ids=name_of)

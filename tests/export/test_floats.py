@@ -1,13 +1,15 @@
 """Exported float kernels, run on this machine and under QEMU. They link with no C library."""
 
 import zlib
+from itertools import product
 
 import numpy as np
 import pytest
-from support import bare, oracles
+from support import bare, oracles, variants
+from support.float_graphs import add_tail, block
 from support.native import assert_close, model_of, seeds
 from support.shared import model_path
-from support.single_ops import make, random_inputs
+from support.single_ops import Draw, make, random_inputs
 
 import snugnet
 from snugnet.ir.text import parse
@@ -68,3 +70,25 @@ def test_a_real_model_agrees_with_tflite_micro(cpu, tmp_path):
     inputs = random_inputs(model.graph, np.random.default_rng(0))
     case = bare.Case(snugnet.export(model, cpu=cpu), inputs, oracles.micro(data)(inputs))
     assert_close(bare.run([case], tmp_path)[0].outputs, case.outputs, 1e-4)
+
+
+@pytest.mark.parametrize("cpu", ["host", "cortex-m4"])
+def test_outputs_that_overlap_their_inputs(cpu, tmp_path):
+    bare.require_for(cpu)
+    cases = []
+    for seed, family in product(seeds(1), ["conv", "pointwise", "depthwise", "block", "block"]):
+        rng = np.random.default_rng([seed, len(cases), *cpu.encode()])
+        graph = block(rng) if family == "block" else make(f"{family}_float32", rng.integers(1 << 30))[0]
+        if family != "block":
+            variants.set_shapes(graph, variants.grown_shapes(graph, rng, cells=10_000))
+            draw = Draw(rng, np.dtype("f4"))
+            draw.graph = graph
+            graph.outputs = [add_tail(draw, graph.outputs[0])]
+        variants.bury(graph)
+        inputs = random_inputs(graph, rng)
+        cases.append(
+            bare.Case(snugnet.export(model_of(graph), cpu=cpu, name=f"m{len(cases)}"), inputs, evaluate(graph, inputs))
+        )
+    fitting = [case for case in cases if cpu == "host" or case.exported.arena_bytes < 300_000]
+    for case, result in zip(fitting, bare.run(fitting, tmp_path), strict=True):
+        assert_close(result.outputs, case.outputs)

@@ -14,7 +14,6 @@ from snugnet.ir.types import element_count
 from snugnet.passes.activations import recognise_activation
 from snugnet.passes.engine import Editor, Outcome, Rule, rule
 from snugnet.passes.fusion import fold_into_layer, leave_to_broadcasting, matmul_as_fully_connected
-from snugnet.passes.spelling.axes import reduce_adjacent_axes
 from snugnet.plan.kinds import has_float_kernel, is_float, is_pointwise
 
 _LEAST_GROWTH = 3
@@ -42,15 +41,18 @@ def _fold_batch_norm(op: ops.BatchNorm, edit: Editor) -> Outcome:
     return make.finish(make.binary("add", make.binary("mul", make.binary("sub", op.input, mean), factor), offset))
 
 
-@rule(ops.MatMul)
-def _turn_left_operand(op: ops.MatMul, edit: Editor) -> Outcome:
-    """The kernel reads the left operand's rows in place."""
-    rank = op.input.type.rank
-    if not is_float(op) or not op.transpose_left or rank is None:
+@rule(ops.Reduce)
+def _reduce_in_turns(op: ops.Reduce, edit: Editor) -> Outcome:
+    """The kernel takes adjacent axes. The outermost go first, since their vectors are the fullest."""
+    axes = sorted(op.axes)
+    first = [axis for number, axis in enumerate(axes) if axis - axes[0] == number]
+    if not is_float(op) or first == axes:
         return None
     make = edit.builder(op)
-    left = op.input if rank < 2 else make.transpose(op.input, (*range(rank - 2), rank - 1, rank - 2))
-    return make.finish(make.emit(op.clone([left, op.inputs[1]], transpose_left=False)))
+    rest = [axis - len(first) * (not op.keep_dims) for axis in axes[len(first) :]]
+    return make.finish(
+        make.reduce(op.function, make.reduce(op.function, op.input, first, op.keep_dims), rest, op.keep_dims)
+    )
 
 
 @rule(ops.FullyConnected)
@@ -123,11 +125,10 @@ def _activated(make: Builder, value: Value, activation: ops.Activation) -> Value
 FLOAT_RULES: list[Rule[Any]] = [
     _multiply_before_enlarging,
     _fold_batch_norm,
-    _turn_left_operand,
+    _reduce_in_turns,
     _multiply_computed_weights,
     _pool_as_mean,
     _for_floats(matmul_as_fully_connected, ops.MatMul),
     _for_floats(leave_to_broadcasting, ops.Binary),
     _for_floats(recognise_activation, ops.Binary),
-    _for_floats(reduce_adjacent_axes, ops.Reduce),
 ]

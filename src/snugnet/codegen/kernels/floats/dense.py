@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from snugnet.codegen.isa import Isa
-from snugnet.codegen.kernel import Frame, Kernel, Launch, ceil_div, even_share, round_up
+from snugnet.codegen.kernel import Frame, Kernel, Launch, Numbers, ceil_div, even_share, round_up
 from snugnet.codegen.kernels.floats.epilogue import Offset
 from snugnet.codegen.kernels.floats.product import Pixels, Product
 from snugnet.codegen.kernels.floats.vectors import SIZE
-from snugnet.codegen.kernels.staging import AXES, Extent, Stager, Window
+from snugnet.codegen.kernels.staging import AXES, Extent, RowSweep, Stager, Window, is_planar
 from snugnet.codegen.language import I32, U32, Expr, Index
 
 
@@ -30,7 +30,16 @@ class FloatPointwise(Kernel):
         most = pixels if product.is_light(isa) else product.strip_pixels(isa, pixel_bytes)
         strip = even_share(pixels, most, threads // parts, product.tiling.rows)
         strips = ceil_div(pixels, strip)
-        return Launch({"pixels": pixels, "strip": strip, **product.numbers(strips, parts)}, strips * parts)
+        numbers = {
+            "pixels": pixels,
+            "strip": strip,
+            "together": product.tiling.rows if product.is_light(isa) else strip,
+        }
+        return Launch(numbers | product.numbers(strips, parts), strips * parts)
+
+    def leads(self, numbers: Numbers, items: int) -> dict[str, int]:
+        epilogue, order = self.product.epilogue, (numbers["pixels"], numbers["together"])
+        return {"input": epilogue.lead(self.pitch, *order), **epilogue.leads(*order)}
 
     def emit(self, k: Frame) -> None:
         def strip(index: Expr) -> Pixels:
@@ -97,6 +106,14 @@ class FloatConvolution(Kernel):
             "padding": 0,
         }
         return Launch(numbers, strips * parts, 2 * table + window.kernel[0] * plane_pitch + vector)
+
+    def leads(self, numbers: Numbers, items: int) -> dict[str, int]:
+        width, rows, epilogue = numbers["output_width"], numbers["rows"], self.product.epilogue
+        if not is_planar(numbers) or numbers["batch_pitch"] != numbers["output_height"] * width:
+            return {}
+        batch = numbers["strips"] // (numbers["row_strips"] * numbers["column_strips"])
+        sweep = RowSweep(batch, rows, self.window.strides[1], 0, self.stager.pitch * SIZE, epilogue.pitch * SIZE)
+        return {"input": sweep.lead(numbers), **epilogue.leads(batch * numbers["batch_pitch"], rows * width)}
 
     def emit(self, k: Frame) -> None:
         self.product.emit(k, lambda index: self._strip(k, index))

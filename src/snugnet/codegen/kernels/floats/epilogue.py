@@ -45,6 +45,18 @@ class Epilogue(NamedTuple):
         """For a vector from channel `first`, the lanes that each side has."""
         return tuple(min(max(side.channels - first, 0), lanes) for side in self.sides)
 
+    def leads(self, pixels: int, together: int) -> dict[str, int]:
+        """Of the sides, for a kernel that goes through so many pixels in order, `together` at a time."""
+        return {
+            f"side{number}": self.lead(side.pitch, pixels, together)
+            for number, side in enumerate(self.sides)
+            if side.pitch
+        }
+
+    def lead(self, pitch: int, pixels: int, together: int) -> int:
+        """Of a tensor whose pixels are read for the output's own. Vectors overlap, so some are read twice."""
+        return (min(together, pixels) * self.pitch + max(self.pitch - pitch, 0) * pixels) * SIZE
+
     def each_vector(self, k: Frame, channels: int, lanes: int) -> Iterator[tuple[Expr, Columns]]:
         """Inside the loops over them, each vector's number and channels."""
         starts = vector_starts(channels, lanes)

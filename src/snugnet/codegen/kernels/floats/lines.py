@@ -13,7 +13,18 @@ from typing import Literal, NamedTuple
 
 from snugnet.codegen.kernel import Frame, Kernel, Numbers
 from snugnet.codegen.kernels.floats import functions
-from snugnet.codegen.kernels.floats.vectors import SIZE, float_lanes, greater, lesser, load, padded, store
+from snugnet.codegen.kernels.floats.recipe import Recipe
+from snugnet.codegen.kernels.floats.vectors import (
+    SIZE,
+    at_least,
+    float_lanes,
+    greater,
+    lesser,
+    load,
+    padded,
+    square_root,
+    store,
+)
 from snugnet.codegen.language import F32, I32, Expr, Index, Variable, concat
 
 _TERMS_PER_SUM = 128
@@ -182,7 +193,7 @@ class Lines(Kernel):
             if self.inner == 1:
                 work(_Strided(k, start, count), outer)
             else:
-                wide = 4 * lanes if isinstance(self, FloatReduce) else lanes
+                wide = lanes if k.isa.scarce_memory else 4 * lanes
                 k.sweep(inner, wide, lambda n, m: work(_Strided(k, start + n, count, inner, m), outer * inner + n))
 
 
@@ -240,3 +251,37 @@ class FloatSoftmax(_InPlace):
         else:
             share = count.like(1) / line.fold(SUM, keep)
             line.visit(lambda cells: cells.write(cells.read("output") * share))
+
+
+@dataclass(frozen=True)
+class FloatNorm(_InPlace):
+    """The recipe takes the result, and `sides` tables of weights at the pointers `side0` and so on.
+
+    An `l2` norm divides by the line's length, or by `epsilon` if that is more.
+    """
+
+    kind: Literal["centred", "rms", "l2"]
+    epsilon: float
+    recipe: Recipe
+    sides: int
+
+    @property
+    def name(self) -> str:
+        return "float_norm"
+
+    def compute(self, k: Frame, line: Line, count: Expr) -> None:
+        mean = line.fold(SUM, lambda cells: cells.read("input")) / count if self.kind == "centred" else None
+
+        def deviation(cells: Cells) -> Expr:
+            return cells.read("input") if mean is None else cells.read("input") - mean
+
+        def write(cells: Cells) -> None:
+            weights = (cells.weights(f"side{number}") for number in range(self.sides))
+            cells.write(self.recipe.apply(k, deviation(cells) * factor, *weights))
+
+        squares = line.fold(SUM, lambda cells: (value := deviation(cells)) * value)
+        if self.kind == "l2":
+            factor = count.like(1) / at_least(square_root(squares), self.epsilon)
+        else:
+            factor = count.like(1) / square_root(squares / count + self.epsilon)
+        line.visit(write)

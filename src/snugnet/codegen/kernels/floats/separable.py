@@ -9,12 +9,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from snugnet.codegen.kernel import Frame, Kernel, Launch, ceil_div, round_up
+from snugnet.codegen.kernel import Frame, Kernel, Launch, Numbers, ceil_div, round_up
 from snugnet.codegen.kernels.floats.depthwise import Sources, Taps
 from snugnet.codegen.kernels.floats.product import Pixels, Product
 from snugnet.codegen.kernels.floats.recipe import Recipe
 from snugnet.codegen.kernels.floats.vectors import SIZE, float_lanes, load, store
-from snugnet.codegen.kernels.staging import Extent
+from snugnet.codegen.kernels.staging import Extent, RowSweep
 from snugnet.codegen.language import Expr, Index
 
 BEFORE, DEPTHWISE = "expansion_", "depthwise_"
@@ -71,6 +71,14 @@ class FloatDepthwise(Kernel):
         rows = ceil_div(ceil_div(extent.output[1], self._gap), strips)
         numbers = {**extent.numbers(), "strips": strips, "rows": rows, "slot": slot, "ring": ring, "row": row}
         return Launch(numbers, phases * strips, row + extent.output[2] * pixel_bytes * (self.after is not None))
+
+    def leads(self, numbers: Numbers, items: int) -> dict[str, int]:
+        if self._gap > 1:
+            return {}
+        epilogue, width = (self.after or self.taps).epilogue, numbers["output_width"]
+        batch = items // numbers["strips"]
+        sweep = RowSweep(batch, 1, self.taps.window.strides[1], 0, self.pitch * SIZE, epilogue.pitch * SIZE)
+        return {"input": sweep.lead(numbers), **epilogue.leads(batch * numbers["output_height"] * width, width)}
 
     def emit(self, k: Frame) -> None:
         window, gap, height = self.taps.window, self._gap, k.size("height")

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 @lowers(ops.MatMul)
 def lower_float_matmul(op: ops.MatMul, context: Context) -> Lowered | None:
-    if not is_float(op) or op.transpose_left:
+    if not is_float(op) or (op.transpose_left and op.input.type.rank != 1):
         return None
     isa, chain, lanes = context.isa, context.chain(op), float_lanes(context.isa)
     rows, columns = _matrices(op, context.known(op.input), context.known(op.inputs[1]))[::2]
