@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -57,6 +58,12 @@ class Context:
     def pitch(self, value: Value, channels: int) -> int:
         """The elements from one pixel to the next."""
         return self._storage.home(value).pitch or channels
+
+    def alignment(self, value: Value, channels: int) -> int:
+        """Of every pixel's address, up to 4. The caller's arrays are aligned only for their type."""
+        root, offset, _ = self._storage.home(value)
+        is_callers = root.producer is None or root in self._storage.output_roots
+        return math.gcd(4, value.dtype.itemsize * math.gcd(is_callers, offset, self.pitch(value, channels)))
 
     def only_passes(self, value: Value, reader: Op) -> bool:
         """Whether the tensor need not be kept, since nothing but `reader` sees its bytes."""

@@ -43,6 +43,12 @@ def fuses(function: Fusion) -> Fusion:
     return function
 
 
+def overrides(function: Fusion) -> Fusion:
+    """As `fuses`, for a back end's own kernels, which come before all others."""
+    _FUSIONS.insert(0, function)
+    return function
+
+
 def lowerings_of(kind: type[Op]) -> list[Callable[[Any, Context], Lowered | None]]:
     import_all("snugnet.plan.layers")
     # It makes a whole program of a body, and so stands above the other layers.

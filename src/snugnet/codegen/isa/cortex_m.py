@@ -1,4 +1,4 @@
-"""Cortex-M: Helium and the DSP extension. Cores with neither take the scalar back end."""
+"""Cortex-M: Helium, the DSP extension, and the smallest cores. The others take the scalar back end."""
 
 from __future__ import annotations
 
@@ -9,6 +9,27 @@ from itertools import compress
 from snugnet.codegen.isa.base import Dot
 from snugnet.codegen.isa.scalar import Scalar
 from snugnet.codegen.language import I8, I16, I32, U8, U32, Expr, Index, Type, Variable, concat
+
+
+@dataclass(frozen=True)
+class Thumb1(Scalar):
+    """The M0, M0+ and M23 keep only the lower half of a product, so the upper one is put together from four."""
+
+    def multiply_high(self, left: Expr, right: Expr) -> Expr:
+        upper, middle = _product_parts(left, right, 0)
+        return upper + (middle >> 16)
+
+    def rounded_high(self, total: Expr, mantissa: Expr) -> Expr:
+        upper, middle = _product_parts(total, mantissa, 1 << 14)
+        return upper + upper + (middle >> 15)
+
+
+def _product_parts(left: Expr, right: Expr, addend: int) -> tuple[Expr, Expr]:
+    """`upper` · 2^16 + `middle` is the product over 2^16, rounded down, plus `addend`."""
+    left_low, left_high, right_low, right_high = left & 0xFFFF, left >> 16, right & 0xFFFF, right >> 16
+    lower = left_high * right_low + ((left_low * right_low).to(U32) >> 16).to(I32)
+    middle = left_low * right_high + (lower & 0xFFFF)
+    return left_high * right_high + (lower >> 16), middle + addend
 
 
 @dataclass(frozen=True)
@@ -25,7 +46,7 @@ class Dsp(Scalar):
     def accumulate(self, dot: Dot, total: Expr, activations: Expr, weights: Expr) -> Expr:
         if dot not in self.dots:
             return super().accumulate(dot, total, activations, weights)
-        for pair in zip(_halves(activations), _halves(weights), strict=True):
+        for pair in zip(halves(activations), halves(weights), strict=True):
             total = total.function.call("llvm.arm.smlad", I32, *pair, total)
         return total
 
@@ -34,7 +55,7 @@ class Dsp(Scalar):
         return super().pack(moved, None, element)
 
 
-def _halves(group: Expr) -> list[Expr]:
+def halves(group: Expr) -> list[Expr]:
     """The elements of a word, as words of two 16-bit halves."""
     word = group.view(U32)
     if group.lanes == 2:
@@ -49,23 +70,23 @@ class _LaneTotals(Variable):
         self._lanes = [initial.function.variable(lane) for lane in initial.parts(1)]
 
     def get(self) -> Expr:
-        return _gathered([lane.get() for lane in self._lanes])
+        return gathered([lane.get() for lane in self._lanes])
 
     def set(self, value: Expr) -> None:
         for variable, lane in zip(self._lanes, value.parts(1), strict=True):
             variable.set(lane)
 
 
-def _gathered(lanes: Sequence[Expr]) -> Expr:
-    """As `concat`, in a form that LLVM sees through when the lanes are taken out again."""
+def gathered(lanes: Sequence[Expr], positions: Sequence[int] = (), vector: Expr | None = None) -> Expr:
+    """As `concat`, or at some `positions` of a `vector`, in a form that LLVM sees through."""
     function = lanes[0].function
-    vector = function.constant(lanes[0].type.times(len(lanes)), 0)
-    for position, lane in enumerate(lanes):
+    vector = function.constant(lanes[0].type.times(len(lanes)), 0) if vector is None else vector
+    for position, lane in zip(positions or range(len(lanes)), lanes, strict=True):
         vector = function.emit(vector.type, f"insertelement {vector}, {lane}, i32 {position}")
     return vector
 
 
-def _mve(name: str, result: Type, *arguments: Expr | int) -> Expr:
+def mve(name: str, result: Type, *arguments: Expr | int) -> Expr:
     function = next(argument for argument in arguments if isinstance(argument, Expr)).function
     operands = (each if isinstance(each, Expr) else function.constant(I32, each) for each in arguments)
     return function.call(f"llvm.arm.mve.{name}", result, *operands)
@@ -113,14 +134,14 @@ class Helium(Scalar):
             return super().accumulate(dot, total, activations, weights)
         wide = activations.to(dot.weight)
         pairs = zip(total.parts(1), weights.parts(dot.group), strict=True)
-        return _gathered([_mve(f"vmldava.{wide.type.suffix}", I32, 0, 0, 0, lane, wide, own) for lane, own in pairs])
+        return gathered([mve(f"vmldava.{wide.type.suffix}", I32, 0, 0, 0, lane, wide, own) for lane, own in pairs])
 
     def scale_down(self, total: Expr, mantissa: Expr, shift: Expr, ties_away: bool) -> Expr:
         if total.lanes != self.lanes:
             return super().scale_down(total, mantissa, shift, ties_away)
-        product = _mve("vqrdmulh.v4i32", total.type, total, mantissa)
+        product = mve("vqrdmulh.v4i32", total.type, total, mantissa)
         product = product + (product >> 31) if ties_away else product
-        return _mve("vshl.vector.v4i32.v4i32", total.type, product, shift, 0, 1, 0)
+        return mve("vshl.vector.v4i32.v4i32", total.type, product, shift, 0, 1, 0)
 
     def pack(self, vectors: Sequence[Expr], offset: Expr | None, element: Type) -> tuple[Expr, list[int]]:
         """Through the stack, since only a store narrows lanes and keeps their order."""
@@ -138,14 +159,14 @@ class Helium(Scalar):
         lanes = 4 if indices.lanes == 4 else 16
         kind = Type("u", 128 // lanes, lanes)
         name = f"vldr.gather.offset.{kind.suffix}.p0.{kind.suffix}"
-        found = [_mve(name, kind, table, part.to(kind), 8, 0, 1).to(U8) for part in indices.to(U8).parts(lanes)]
+        found = [mve(name, kind, table, part.to(kind), 8, 0, 1).to(U8) for part in indices.to(U8).parts(lanes)]
         return concat(found).part(0, indices.lanes)
 
     def store_first(self, address: Expr, value: Expr, count: Index) -> None:
         if value.type.size != 16 or value.lanes != 16:
             super().store_first(address, value, count)
             return
-        wanted = _mve("vctp8", Type("u", 1, 16), address.function.index(count))
+        wanted = mve("vctp8", Type("u", 1, 16), address.function.index(count))
         address.function.run("llvm.masked.store.v16i8.p0", value, address, wanted)
 
     def base(self, address: Expr) -> Expr:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import MappingProxyType
 
 from snugnet.codegen.isa.base import Machine
-from snugnet.codegen.isa.cortex_m import Dsp, Helium
+from snugnet.codegen.isa.cortex_m import Dsp, Helium, Thumb1
 from snugnet.codegen.isa.eabi import EabiFamily, uses_float_registers
 from snugnet.codegen.isa.family import Cpu, Need, chosen_float_abi
 from snugnet.codegen.isa.scalar import Scalar
@@ -54,12 +54,12 @@ class CortexMFamily(EabiFamily):
             features.append("-fp-armv8d16sp")
         if not has_helium:
             features.append("-mve")
-        if architecture in ("thumbv6m", "thumbv8m.base"):
+        if is_thumb1 := architecture in ("thumbv6m", "thumbv8m.base"):
             features.append("+strict-align")
         if "dsp" not in extensions:
             features.append("-dsp")
         triple = f"{architecture}-unknown-none-eabi{'hf' if float_abi == 'hard' else ''}"
-        back_end = Helium if has_helium else Dsp if "dsp" in extensions else Scalar
+        back_end = Helium if has_helium else Dsp if "dsp" in extensions else Thumb1 if is_thumb1 else Scalar
         return Cpu(back_end(machine=Machine(triple, name, ",".join(features)), has_fpu=has_fpu), float_abi)
 
     def needs(self, cpu: Cpu, assembly: str) -> list[Need]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from snugnet.codegen.isa.base import Dot, Isa
-from snugnet.codegen.language import F32, I8, I16, I32, U64, Expr, Type, concat
+from snugnet.codegen.language import F32, I8, I16, I32, I64, U64, Expr, Type, concat
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,15 @@ class Scalar(Isa):
 
     def broadcast(self, dot: Dot, address: Expr) -> Expr:
         return address.load(dot.activation.times(dot.group))
+
+    def rounded_high(self, total: Expr, mantissa: Expr) -> Expr:
+        """total · mantissa / 2^31 with ties up, for a `mantissa` of at least 2^30."""
+        # The doubled mantissa wraps round by 2^32, which adding the total makes up for.
+        return (total.to(I64) * (mantissa << 1).to(I64) + (1 << 31) >> 32).to(I32) + total
+
+    def scale_down(self, total: Expr, mantissa: Expr, shift: Expr, ties_away: bool) -> Expr:
+        product = self.rounded_high(total, mantissa)
+        return ((product + (product >> 31) if ties_away else product) >> ~shift) + 1 >> 1
 
     def sqrt(self, value: Expr) -> Expr:
         """Without an FPU, LLVM would call the maths library."""
