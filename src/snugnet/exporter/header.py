@@ -52,7 +52,8 @@ _INIT = """\
 void ${name}_init(void *arena);"""
 
 _RUN = """\
-/* One pointer for each input and output, aligned for its type. No output may overlap the arena or another tensor. */
+/* One pointer for each input and output, aligned for its type.
+   No output may overlap the arena or another tensor$unless. */
 void ${name}_run(void *arena, const void *const *inputs, void *const *outputs);"""
 
 _STEP = """\
@@ -60,8 +61,13 @@ _STEP = """\
    first step, and whenever a new stream starts. Several streams may each have a state, and share one arena. */
 void ${name}_reset(void *state);
 
-/* One pointer for each input and output, aligned for its type. No output may overlap the arena or another tensor. */
+/* One pointer for each input and output, aligned for its type.
+   No output may overlap the arena or another tensor$unless. */
 void ${name}_step(void *arena, void *state, const void *const *inputs, void *const *outputs);"""
+
+_IN_ARENA = """\
+/* The arena has room for each tensor, at its OFFSET: pass those addresses. A run may then overwrite the inputs, and
+   the outputs last until the arena is next written. */"""
 
 _FAULT = """\
 /* Whether the last run met a gather index outside its axis. It then read index 0 instead. */
@@ -106,10 +112,13 @@ class Header:
         if image.state is not None:
             yield self._defines([("STATE_BYTES", max(image.state.initial.size, 1))])
         yield "/* Tensors are dense, last axis fastest. A real value is SCALE * (stored value - ZERO_POINT). */"
+        if image.end_offsets:
+            yield _IN_ARENA
+        offsets = iter(image.end_offsets)
         for role, values in (("INPUT", image.inputs), ("OUTPUT", image.outputs)):
             yield self._defines([(f"{role}_COUNT", len(values))])
             for number, value in enumerate(values):
-                yield self._defines(_facts(value), f"{role}{number}_")
+                yield self._defines([*_facts(value), *zip(["OFFSET"], offsets, strict=False)], f"{role}{number}_")
         if settings.hooks:
             layers = running_layers(image)
             names = ", ".join(f"\\\n    {_literal(layer.label)}" for layer in layers) or '""'
@@ -118,7 +127,8 @@ class Header:
     def _functions(self) -> Iterator[str]:
         name = self.settings.name
         yield self._filled(_INIT)
-        yield self._filled(_RUN if self.image.state is None else _STEP)
+        unless = ", unless it lies at its OFFSET" * bool(self.image.end_offsets)
+        yield self._filled(_RUN if self.image.state is None else _STEP, unless=unless)
         if self.image.fault_offset is not None:
             yield self._filled(_FAULT, offset=self.image.fault_offset)
         if self.settings.hooks:

@@ -1,6 +1,6 @@
 """An image as one module of LLVM assembly: its kernels, its constants, and the functions that C calls.
 
-`run` is a straight line of calls and the tables hold no addresses, so nothing is writable or needs relocating.
+`run` calls the kernels by name and the tables hold no addresses, so nothing is writable or needs relocating.
 """
 
 from __future__ import annotations
@@ -8,14 +8,14 @@ from __future__ import annotations
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
-
-import numpy as np
+from functools import cache
 
 from snugnet.codegen.compiler import module_text
 from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernel import Frame, Routine
 from snugnet.codegen.language import I32, POINTER, Expr, Function
-from snugnet.exporter.layers import layer_numbers
+from snugnet.exporter.calls import Caller, Calls
+from snugnet.exporter.layers import running_layers
 from snugnet.exporter.settings import Settings
 from snugnet.exporter.state import reset_function
 from snugnet.plan.image import Call, Image, Region
@@ -121,22 +121,25 @@ class Module:
         for number, start in starts.items():
             (regions + int(number) * word.size).store(start)
         self._clear_fault(arena)
-        layers = [None, *layer_numbers(image), None]
-        for place, (routine, call) in enumerate(zip(image.routines, image.calls, strict=True)):
-            previous, layer, following = layers[place : place + 3]
-            if layer != previous:
-                self._hook(f, "before", layer)
-            kernel, arguments = kernels[routine], Expr(f, POINTER, f"@{self._name}.arguments") + len(self._arguments)
-            self._arguments += (
-                np.array([call.arguments[n] for n in kernel.passed], np.int64).astype(f"<i{word.size}").data
-            )
-            f.run(kernel.name, arguments, regions, f.index(0), f.index(call.items), arena + call.scratch)
-            if layer != following:
-                self._hook(f, "after", layer)
+        calls = Calls(f, Expr(f, POINTER, f"@{self._name}.arguments"))
+
+        @cache
+        def caller(kernel: str, items: int, scratch: int) -> Caller:
+            return lambda arguments: f.run(kernel, arguments, regions, f.index(0), f.index(items), arena + scratch)
+
+        def listed(place: int) -> tuple[Caller, tuple[int, ...]]:
+            kernel, call = kernels[image.routines[place]], image.calls[place]
+            return caller(kernel.name, call.items, call.scratch), tuple(call.arguments[n] for n in kernel.passed)
+
+        for number, layer in enumerate(running_layers(image)):
+            self._hook(f, "before", number)
+            calls.emit(list(map(listed, range(layer.first, layer.stop))))
+            self._hook(f, "after", number)
+        self._arguments = calls.data
         return f
 
-    def _hook(self, f: Function, when: str, layer: int | None) -> None:
-        if self._settings.hooks and layer is not None:
+    def _hook(self, f: Function, when: str, layer: int) -> None:
+        if self._settings.hooks:
             f.run(f"{self._name}_{when}_layer", f.constant(I32, layer))
 
 

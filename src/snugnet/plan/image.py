@@ -139,6 +139,8 @@ class Image(NamedTuple):
     fault_offset: int | None
     """The arena's 32-bit word in which a call that meets an index out of range leaves its number, counted from 1."""
     state: State | None = None
+    end_offsets: tuple[int, ...] = ()
+    """Where the arena has room for each input and then each output, if it has."""
 
     @property
     def fallbacks(self) -> list[str]:

@@ -14,7 +14,7 @@ from snugnet.plan import blocks
 from snugnet.plan.arena.layout import ArenaLayout
 from snugnet.plan.image import Call, Fallback, Image, Region, Slot, Span, State, TensorInfo, Variable
 from snugnet.plan.schedule import Schedule
-from snugnet.plan.steps import FAULT, Blob, Buffer
+from snugnet.plan.steps import FAULT, SCRATCH, Blob, Buffer
 
 _SAMPLED_BYTES = 64
 
@@ -59,11 +59,12 @@ def link(schedule: Schedule, layout: ArenaLayout, constants: Constants) -> Image
         (Region.STATE.value, program.state.offsets),
     ):
         homes.update({buffer: (region, offset) for buffer, offset in offsets.items()})
-    homes.update({root: (n, 0) for n, root in enumerate((*graph.inputs, *program.storage.output_roots), Region.ARRAYS)})
+    ends = (*graph.inputs, *program.storage.output_roots)
+    homes.update({root: (n, 0) for n, root in enumerate(ends, Region.ARRAYS)})
 
     routines, calls, spans, can_fail = [], list[Call](), [], False
     for layer, steps, scratch in zip(program.layers, schedule.steps, layout.scratch_offsets, strict=True):
-        first = len(calls)
+        first, homes[SCRATCH] = len(calls), (Region.ARENA.value, scratch)
         for step in steps:
             if "fault" in step.pointers:
                 step, can_fail = step._replace(numbers={**step.numbers, "fault_code": len(calls) + 1}), True
@@ -93,6 +94,7 @@ def link(schedule: Schedule, layout: ArenaLayout, constants: Constants) -> Image
         scratch_stride=layout.scratch_stride,
         fault_offset=layout.size if can_fail else None,
         state=_state(schedule, homes),
+        end_offsets=tuple(layout.offsets[root] for root in ends if root in layout.offsets),
     )
 
 

@@ -19,6 +19,7 @@ Fusion = Callable[[Sequence[Chain], Context], tuple[int, Sizer] | None]
 
 _LOWERINGS: dict[type[Op], list[Callable[[Any, Context], Lowered | None]]] = {}
 _FUSIONS: list[Fusion] = []
+_OVERRIDES: list[Fusion] = []
 _LONGEST_FUSION = 8
 
 
@@ -45,7 +46,7 @@ def fuses(function: Fusion) -> Fusion:
 
 def overrides(function: Fusion) -> Fusion:
     """As `fuses`, for a back end's own kernels, which come before all others."""
-    _FUSIONS.insert(0, function)
+    _OVERRIDES.append(function)
     return function
 
 
@@ -56,13 +57,13 @@ def lowerings_of(kind: type[Op]) -> list[Callable[[Any, Context], Lowered | None
     return [function for base in kind.__mro__ for function in _LOWERINGS.get(base, ())]
 
 
-def lower(chains: Sequence[Chain], context: Context) -> list[Layer]:
+def lower(chains: Sequence[Chain], context: Context, fused: bool = True) -> list[Layer]:
     import_all("snugnet.plan.layers")
     layers, done = [], 0
     while done < len(chains):
         coming = chains[done : done + _LONGEST_FUSION]
-        fused = next(filter(None, (fusion(coming, context) for fusion in _FUSIONS)), None)
-        count, lowered = fused or (1, _lower_one(coming[0].head, context))
+        found = next(filter(None, (fusion(coming, context) for fusion in _OVERRIDES + _FUSIONS * fused)), None)
+        count, lowered = found or (1, _lower_one(coming[0].head, context))
         operators = [op for chain in coming[:count] for op in chain.ops]
         layers.append(Layer.of(operators, lowered))
         done += count

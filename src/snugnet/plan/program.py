@@ -31,8 +31,11 @@ class Program:
     state: StateLayout
 
     @classmethod
-    def of(cls, graph: Graph, isa: Isa, specialize: bool = True, copied: Collection[Op] = ()) -> Program:
-        """Takes a graph in `kernel_form`. Without `specialize`, the kernels serve other sizes than the graph's too."""
+    def of(cls, graph: Graph, isa: Isa, specialize: bool = True, copied: Collection[Op] = (), fused: bool = True) -> Program:
+        """Takes a graph in `kernel_form`. Without `specialize`, the kernels serve other sizes than the graph's too.
+
+        Unless `fused`, no kernel does two convolutions.
+        """
         is_open = not all(value.type.is_static for value in graph.inputs)
         for op in graph:
             unknown = any(value.shape is None or (not is_open and not value.type.is_static) for value in op.outputs)
@@ -41,7 +44,7 @@ class Program:
         grouped = [chain for chain in chains(graph) if not isinstance(chain.head, ops.WriteState)]
         storage = Storage(graph, grouped, isa.byte, copied)
         context = Context(isa, storage, grouped, specialize)
-        layers = lower(grouped, context)
+        layers = lower(grouped, context, fused)
         copies = [
             ops.Identity([value], outputs=[root])
             for value, root in zip(graph.outputs, storage.output_roots, strict=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple, Protocol
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernel import Kernel, Launch, Numbers, Routine
-from snugnet.ir import Array, Op, Value
+from snugnet.ir import Array, Op, Value, ops
 from snugnet.passes.engine import Declined
 from snugnet.plan.image import Sizes
 
@@ -37,13 +38,16 @@ class Blob:
         self._block, self._span = block, span
 
 
-class _Word(Enum):
+class _Room(Enum):
     FAULT = "fault"
+    SCRATCH = "scratch"
 
 
-FAULT = _Word.FAULT
+FAULT = _Room.FAULT
 """Stands for the word in which a kernel reports an index that is out of range."""
-Buffer = Value | Blob | _Word
+SCRATCH = _Room.SCRATCH
+"""Stands for the scratch of a layer that runs on one thread."""
+Buffer = Value | Blob | _Room
 
 
 class Place(NamedTuple):
@@ -80,6 +84,11 @@ class Sizing:
         self.isa, self.shapes, self.threads, self._handover = isa, shapes, threads, handover
         self.cycles: list[float] = []
         """What the steps so far were estimated to take."""
+        self.pads: dict[Op, Sequence[tuple[int, int]]] = {}
+        """Of the operators that compute only a band of their rows."""
+
+    def pads_of(self, op: ops.Windowed) -> Sequence[tuple[int, int]]:
+        return self.pads.get(op) or op.pads_for(self.shapes[op.input]) or ()
 
     def threads_for(self, cycles: float) -> int:
         """The count for which cycles / count + handover · count is least."""

@@ -1,100 +1,84 @@
-"""The plan with the smallest arena, for one thread and fixed sizes. It takes longer to find than the quick one."""
+"""A program's tensors and scratch packed tightly, for one thread and fixed sizes. It takes longer than the quick way."""
 
 from __future__ import annotations
 
-from collections.abc import Set
-from dataclasses import replace
-
-from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernel import round_up
-from snugnet.ir import Graph, Op, Value, ops
+from snugnet.ir import Op, Value, ops
 from snugnet.plan.arena import packing
-from snugnet.plan.arena.layout import ArenaLayout, Need
-from snugnet.plan.arena.ordering import frugal_order, reorder
+from snugnet.plan.arena.layout import ArenaLayout, Need, alignment_for
+from snugnet.plan.arena.overlaps import overlaps_of
 from snugnet.plan.program import Program
 from snugnet.plan.schedule import Schedule
-from snugnet.plan.steps import Step
-
-_MOST_COPIES_TRIED = 8
-_WORTH_SHORT_STRIPS = 0.9
 
 
 class CompactPlan:
     """Outputs overlap the inputs that they outlive, and each layer's scratch lives only as long as the layer.
 
-    The concatenations in `copied` take their parts by copying them, and so need room only from then on.
+    With `io_in_arena`, the model's inputs have room until they have been read, and its outputs once they are written.
     """
 
-    def __init__(self, graph: Graph, isa: Isa, copied: Set[Op] = frozenset()) -> None:
-        self.program = program = Program.of(graph, isa, copied=copied)
-        self.schedule = schedule = Schedule(program, [value.sizes for value in graph.inputs])
-        self.copied = copied
-        alignment = max(8, 4 * isa.lanes)
-        numbers = {root: number for number, root in enumerate(program.lifetimes)}
-        needs = [Need(round_up(schedule.nbytes(root), alignment), *span) for root, span in program.lifetimes.items()]
-        leads = {}
-        for layer, steps in enumerate(schedule.steps):
-            needs.append(Need(round_up(max((step.scratch for step in steps), default=0), alignment), layer, layer))
-            output = steps[0].pointers["output"].buffer if len(steps) == 1 else None
-            if isinstance(output, Value) and output in numbers and program.lifetimes[output][0] == layer:
-                for root, lead in _leads(steps[0]).items():
-                    if root in numbers and program.lifetimes[root][1] == layer:
-                        leads[numbers[output], numbers[root]] = round_up(lead, alignment)
-        offsets, self.arena_bytes = packing.pack(needs, leads)
-        schedule.check_memory(self.arena_bytes)
-        tensors, scratch = dict(zip(numbers, offsets, strict=False)), offsets[len(numbers) :]
-        self.layout = ArenaLayout(tensors, scratch, 0, self.arena_bytes, alignment)
-        self._crowding = packing.crowding(needs, leads)
+    def __init__(self, program: Program, io_in_arena: bool = False) -> None:
+        self.program = program
+        self.schedule = schedule = Schedule(program, [value.sizes for value in program.graph.inputs])
+        self._alignment = alignment = alignment_for(program.isa)
+        spans = program.lifetimes | (_end_spans(schedule) if io_in_arena else {})
+        self.needs = {root: Need(round_up(schedule.nbytes(root), alignment), *span) for root, span in spans.items()}
+        self.outside_bytes = program.state.size + (0 if io_in_arena else sum(schedule.end_bytes))
+        """The RAM that a run needs beside the arena and the stack."""
+        numbers = {root: number for number, root in enumerate(spans)}
+        self._needs, self._leads, self._aliases = list(self.needs.values()), {}, set()
+        for number, (layer, steps) in enumerate(zip(program.layers, schedule.steps, strict=True)):
+            self._needs.append(Need(round_up(max((s.scratch for s in steps), default=0), alignment), number, number))
+            overlaps = overlaps_of(layer.sizer, steps)
+            if overlaps is None or spans.get(overlaps.output, (None,))[0] != number:
+                continue
+            ending = {root for root in (*overlaps.leads, *overlaps.aliases) if spans.get(root, (0, None))[1] == number}
+            for root in ending - {overlaps.output}:
+                pair = numbers[overlaps.output], numbers[root]
+                if root in overlaps.leads:
+                    self._leads[pair] = round_up(overlaps.leads[root], alignment)
+                if root in overlaps.aliases:
+                    self._aliases.add(pair)
+        self.crowding = packing.crowding(self._needs, self._leads | dict.fromkeys(self._aliases, 0))
+        """The bytes that each layer needs, however they are placed."""
+        self._layout: ArenaLayout | None = None
+
+    @property
+    def layout(self) -> ArenaLayout:
+        """Found when it is first asked for."""
+        if self._layout is None:
+            offsets, size = packing.pack(self._needs, self._leads, self._aliases)
+            self.schedule.check_memory(size)
+            tensors, scratch = dict(zip(self.needs, offsets, strict=False)), offsets[len(self.needs) :]
+            self._layout = ArenaLayout(tensors, scratch, 0, size, self._alignment)
+        return self._layout
+
+    @property
+    def arena_bytes(self) -> int:
+        return self.layout.size
+
+    @property
+    def ram_bytes(self) -> int:
+        """All but the stack. An arena is never empty, and may end with the word for a gather's fault."""
+        can_fail = any("fault" in step.pointers for steps in self.schedule.steps for step in steps)
+        return max(self.arena_bytes + self._alignment * can_fail, self._alignment) + self.outside_bytes
 
     def costly_concats(self) -> list[Op]:
         """Those whose whole output is alive at the most crowded layer, only because a part is written into it."""
-        peak, program = self._crowding.index(max(self._crowding)), self.program
+        peak, program = self.crowding.index(max(self.crowding)), self.program
         return [
             op
             for layer in program.layers[peak + 1 :]
-            if isinstance(op := layer.ops[0], ops.Concat) and op not in self.copied
+            if isinstance(op := layer.ops[0], ops.Concat)
             if (span := program.lifetimes.get(program.storage.home(op.output).root)) and span[0] <= peak
         ]
 
 
-def _leads(step: Step) -> dict[Value, int]:
-    """For each tensor that the step's output may overlap, the least bytes from the output's root up to its own."""
-    by_name, target = step.kernel.leads(step.numbers, step.items), step.pointers["output"]
-    barred = {place.buffer for name, place in step.pointers.items() if name not in by_name}
-    found: dict[Value, int] = {}
-    for name, (root, offset) in step.pointers.items():
-        if isinstance(root, Value) and root not in barred:
-            found[root] = max(found.get(root, 0), by_name[name] + target.offset - offset)
-    return found
-
-
-def smallest_plan(graph: Graph, isa: Isa) -> CompactPlan:
-    """Takes a graph in `kernel_form`, and may reorder it."""
-    best = _best_order(graph, isa)
-    if isa.scarce_memory:
-        # Beside small tensors, scratch and leads matter. Short strips cut both, but read the weights more often.
-        shorter = CompactPlan(graph, replace(isa, cache_bytes=isa.cache_bytes // 4), best.copied)
-        if shorter.arena_bytes <= _WORTH_SHORT_STRIPS * best.arena_bytes:
-            return shorter
-    return best
-
-
-def _best_order(graph: Graph, isa: Isa) -> CompactPlan:
-    best = _fewest_early_concats(graph, isa)
-    given, order = graph.ops, frugal_order(graph)
-    if order != given:
-        reorder(graph, order)
-        if (other := _fewest_early_concats(graph, isa)).arena_bytes < best.arena_bytes:
-            return other
-        reorder(graph, given)
-    return best
-
-
-def _fewest_early_concats(graph: Graph, isa: Isa) -> CompactPlan:
-    best = plan = CompactPlan(graph, isa)
-    for _ in range(_MOST_COPIES_TRIED):
-        if not (costly := plan.costly_concats()):
-            break
-        plan = CompactPlan(graph, isa, plan.copied | {costly[-1]})
-        best = min(best, plan, key=lambda each: each.arena_bytes)
-    return best
+def _end_spans(schedule: Schedule) -> dict[Value, tuple[int, int]]:
+    program, touching = schedule.program, dict[object, list[int]]()
+    for number, steps in enumerate(schedule.steps):
+        for buffer in {place.buffer for step in steps for place in step.pointers.values()}:
+            touching.setdefault(buffer, []).append(number)
+    end = len(program.layers)
+    inputs = {root: (0, touching.get(root, [0])[-1]) for root in program.graph.inputs}
+    return inputs | {root: (touching.get(root, [end])[0], end) for root in program.storage.output_roots}

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from snugnet.codegen.isa import Isa
 from snugnet.ir import Value
+
+
+def alignment_for(isa: Isa) -> int:
+    """Of the buffers in a compact arena."""
+    return max(8, 4 * isa.lanes)
 
 
 class Need(NamedTuple):

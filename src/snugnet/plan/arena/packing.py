@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import random
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
 
 from snugnet.plan.arena.layout import Need
 
 Leads = Mapping[tuple[int, int], int]
 """For an output and an input, by their numbers: they may overlap if the output starts this much earlier, or more."""
+Aliases = Collection[tuple[int, int]]
+"""The outputs and inputs that may also start at the very same byte."""
 
 _MOST_ROUNDS = 600
 _MOST_VISITS = 1_000_000
@@ -33,7 +35,7 @@ def crowding(needs: Sequence[Need], leads: Leads) -> list[int]:
 class _Packer:
     """Buffers are placed in some order, each as low as it fits. Every best packing comes from some order."""
 
-    def __init__(self, needs: Sequence[Need], leads: Leads) -> None:
+    def __init__(self, needs: Sequence[Need], leads: Leads, aliases: Aliases) -> None:
         self.sizes = [need.size for need in needs]
         alive = defaultdict(list)
         for number, (_, first, last) in enumerate(needs):
@@ -43,8 +45,10 @@ class _Packer:
         """The other buffer, and how far this one must start below it or else above it."""
         for one, other in sorted({pair for numbers in alive.values() for pair in combinations(numbers, 2)}):
             below, above = (min(leads.get(p, self.sizes[p[0]]), self.sizes[p[0]]) for p in ((one, other), (other, one)))
-            self.rivals[one].append((other, below, above))
-            self.rivals[other].append((one, above, below))
+            may_coincide = (one, other) in aliases or (other, one) in aliases
+            for low, high in [(below, 0), (0, above)] if may_coincide else [(below, above)]:
+                self.rivals[one].append((other, low, high))
+                self.rivals[other].append((one, high, low))
 
     def ends(self, order: Sequence[int]) -> list[int]:
         offsets = [-1] * len(order)
@@ -58,12 +62,13 @@ class _Packer:
         return [offset + size for offset, size in zip(offsets, self.sizes, strict=True)]
 
 
-def pack(needs: Sequence[Need], leads: Leads) -> tuple[list[int], int]:
+def pack(needs: Sequence[Need], leads: Leads, aliases: Aliases = ()) -> tuple[list[int], int]:
     """Each buffer's offset, and the arena's size. Offsets are sums of sizes and leads, so they share their alignment.
 
     From the best of a few plain orders, a buffer near one that sticks out is moved at random, while that does no harm.
     """
-    packer, bound, chance = _Packer(needs, leads), max(crowding(needs, leads)), random.Random(0)
+    packer, chance = _Packer(needs, leads, aliases), random.Random(0)
+    bound = max(crowding(needs, {**leads, **dict.fromkeys(aliases, 0)}))
 
     def trial(order: list[int]) -> tuple[int, list[int], list[int]]:
         ends = packer.ends(order)

@@ -58,7 +58,7 @@ class Pooled:
 
     def steps(self, sizing: Sizing) -> list[Step]:
         op, kernel = self.op, self.kernel
-        after = in_3d([pad for _, pad in op.pads_for(sizing.shapes[op.input]) or ()], 0)
+        after = in_3d([pad for _, pad in sizing.pads_of(op)], 0)
         at_once = min(kernel.channels, sizing.isa.lanes * (1 if kernel.average else 4))
         threads = sizing.threads_for(math.prod(sizing.shapes[op.output]) * math.prod(op.window) // at_once)
         return [Step.of(kernel, self.pointers, self.numbers, kernel.launch(extent_of(op, sizing), after), threads)]

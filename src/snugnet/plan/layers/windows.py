@@ -23,7 +23,7 @@ def window_of(op: ops.Windowed) -> Window:
 
 def extent_of(op: ops.Windowed, sizing: Sizing) -> Extent:
     source, target = sizing.shapes[op.input], sizing.shapes[op.output]
-    before = [pad for pad, _ in op.pads_for(source) or ()]
+    before = [pad for pad, _ in sizing.pads_of(op)]
     return Extent(source[0], in_3d(source[1:-1]), in_3d(target[1:-1]), in_3d(before, 0))
 
 

@@ -1,0 +1,151 @@
+"""The plan for an export: an order of the operators, and how much speed to give for how much memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Literal, NamedTuple
+
+from snugnet.codegen.isa import Isa
+from snugnet.errors import UnsupportedError
+from snugnet.ir import Graph, Op, ops
+from snugnet.plan.arena.choices import Choices, Way
+from snugnet.plan.arena.compact import CompactPlan
+from snugnet.plan.arena.ordering import frugal_order, reorder
+from snugnet.plan.program import Program
+
+Preference = Literal["speed", "balance", "memory"]
+
+_MOST_COPIES_TRIED = 8
+_BYTES_EXPONENT = 0.15
+"""In the balance, a plan with half the RAM is worth a tenth more instructions."""
+_MOST_SCRATCH = 1 / 8
+"""In the balance, the share of RAM that roomy kernels may add."""
+_LIMIT_STEP = 0.97
+_MOST_PACKED = 6
+_THRIFTS = (0, 1, 30)
+
+
+class Goal(NamedTuple):
+    """`ram` bounds the arena, the state, and the inputs and outputs together."""
+
+    prefer: Preference = "balance"
+    ram: int | None = None
+    io_in_arena: bool = False
+
+
+class _Candidate(NamedTuple):
+    choices: Choices
+    path: list[Way]
+
+    @property
+    def size(self) -> int:
+        return max((way.size for way in self.path), default=0)
+
+    @property
+    def instructions(self) -> float:
+        return sum(way.instructions for way in self.path)
+
+
+def best_plan(graph: Graph, isa: Isa, goal: Goal) -> CompactPlan:
+    """Takes a graph in `kernel_form`, and may reorder it. Raises UnsupportedError if nothing fits the goal's RAM."""
+    plain, copied = _best_order(graph, isa, goal.io_in_arena)
+    if plain.program.fallbacks:
+        return plain
+    is_pressed = goal.prefer == "memory" or goal.ram is not None
+    depth_first = is_pressed or (goal.prefer == "balance" and isa.scarce_memory)
+    plans = [plain]
+    if depth_first and any(sum(isinstance(op, ops.Conv) for op in layer.ops) > 1 for layer in plain.program.layers):
+        # A kernel with two convolutions would compute the first one's rows anew for each band.
+        plans.append(CompactPlan(Program.of(graph, isa, copied=copied, fused=False), goal.io_in_arena))
+    choices = [Choices(plan.schedule, plan.needs, depth_first) for plan in plans]
+
+    def packed(candidate: _Candidate) -> CompactPlan:
+        return CompactPlan(candidate.choices.program(candidate.path), goal.io_in_arena)
+
+    def tightest(candidates: Iterator[_Candidate]) -> CompactPlan:
+        """Of ever slower candidates, up to one that packs as well as it promises."""
+        best, seen = None, []
+        for candidate in candidates:
+            if candidate not in seen and (best is None or candidate.size < best.arena_bytes):
+                seen.append(candidate)
+                plan = packed(candidate)
+                best = plan if best is None or plan.arena_bytes < best.arena_bytes else best
+        assert best is not None
+        return best
+
+    front = _front(choices)
+    if goal.ram is not None and goal.prefer != "memory":
+        fitting = [each for each in front if each.size + plain.outside_bytes <= goal.ram]
+        for candidate in fitting[:2] + fitting[2 :: max(1, len(fitting) // _MOST_PACKED)]:
+            if (plan := packed(candidate)).ram_bytes <= goal.ram:
+                return plan
+    if is_pressed:
+        near = front[-1 : -1 - _MOST_PACKED : -1]
+        plan = tightest(chain(_thriftier(near[0]), near[1:], _thriftier(near[-1])))
+        if goal.ram is not None and plan.ram_bytes > goal.ram:
+            raise UnsupportedError(_too_small(plan, goal))
+        return plan
+    if goal.prefer == "speed":
+        return packed(front[0])
+    outside = plain.outside_bytes
+    most = (min(each.least(depth_first=False) for each in choices) + outside) * (1 + _MOST_SCRATCH) - outside
+    modest = [each for each in front if each.size <= most]
+    chosen = min(modest, key=lambda each: each.instructions * (each.size + outside) ** _BYTES_EXPONENT)
+    return tightest(_thriftier(chosen, _THRIFTS[:2]))
+
+
+def _front(choices: Sequence[Choices]) -> list[_Candidate]:
+    """Ever smaller and slower choices, from the fastest to the smallest."""
+    found = []
+    for each in choices:
+        limit, least = math.inf, each.least()
+        while True:
+            found.append(candidate := _Candidate(each, each.fastest(limit)))
+            if candidate.size <= least:
+                break
+            limit = max(least, candidate.size * _LIMIT_STEP)
+    front: list[_Candidate] = []
+    for candidate in sorted(found, key=lambda each: (each.instructions, each.size)):
+        if not front or candidate.size < front[-1].size:
+            front.append(candidate)
+    return front
+
+
+def _thriftier(candidate: _Candidate, thrifts: Sequence[float] = _THRIFTS) -> Iterator[_Candidate]:
+    """With ever less memory away from the peak. Where many layers come near it, their buffers do not pack."""
+    for thrift in thrifts:
+        scale = candidate.instructions / (len(candidate.path) * candidate.size * 10 + 1)
+        yield candidate._replace(path=candidate.choices.fastest(candidate.size, thrift * scale))
+
+
+def _too_small(plan: CompactPlan, goal: Goal) -> str:
+    ends = sum(plan.schedule.end_bytes)
+    hint = "" if goal.io_in_arena else f", of which {ends:,} are the inputs and outputs; try --io-in-arena"
+    return f"the model does not fit {goal.ram:,} bytes of RAM: the least that it needs is {plan.ram_bytes:,}{hint}"
+
+
+def _best_order(graph: Graph, isa: Isa, io_in_arena: bool) -> tuple[CompactPlan, frozenset[Op]]:
+    """With the concatenations that copy their parts."""
+    best = _fewest_early_concats(graph, isa, io_in_arena)
+    given, order = graph.ops, frugal_order(graph)
+    if order != given:
+        reorder(graph, order)
+        if max((other := _fewest_early_concats(graph, isa, io_in_arena))[0].crowding) < max(best[0].crowding):
+            return other
+        reorder(graph, given)
+    return best
+
+
+def _fewest_early_concats(graph: Graph, isa: Isa, io_in_arena: bool) -> tuple[CompactPlan, frozenset[Op]]:
+    """A concatenation that copies its parts needs room only from then on."""
+    copied = frozenset[Op]()
+    best = (plan := CompactPlan(Program.of(graph, isa), io_in_arena)), copied
+    for _ in range(_MOST_COPIES_TRIED):
+        if not (costly := [op for op in plan.costly_concats() if op not in copied]):
+            break
+        copied |= {costly[-1]}
+        plan = CompactPlan(Program.of(graph, isa, copied=copied), io_in_arena)
+        best = min(best, (plan, copied), key=lambda each: max(each[0].crowding))
+    return best
