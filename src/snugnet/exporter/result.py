@@ -49,8 +49,8 @@ class Exported:
         # C has no arrays of no elements.
         self.arena_bytes = max(image.arena_bytes, image.alignment)
         self.state_bytes = 0 if image.state is None else image.state.initial.size
-        self.io_bytes = sum(info.nbytes for info in (*image.inputs, *image.outputs))
-        """The inputs and outputs, which are not in the arena."""
+        self.io_bytes = 0 if image.end_offsets else sum(info.nbytes for info in (*image.inputs, *image.outputs))
+        """The inputs and outputs, unless they are in the arena."""
 
     @cached_property
     def object_code(self) -> bytes:
@@ -144,7 +144,7 @@ class Exported:
             ("arena", self.arena_bytes, "activations and scratch"),
             *[("state", self.state_bytes, "kept between steps")] * bool(self.state_bytes),
             ("stack", self.stack_bytes, "at most"),
-            ("inputs and outputs", self.io_bytes, "outside the arena"),
+            ("inputs and outputs", self.io_bytes, "in the arena" if self._image.end_offsets else "outside the arena"),
         ]
         rows = [(label, f"{count:,} B", f"{count / 1024:,.1f} KiB", note) for label, count, note in sizes]
         return "\n".join([f"{self.name} for {self.description}", *columns(rows, "<>><")])

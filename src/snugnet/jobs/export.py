@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Mapping
+from numbers import Integral
+from typing import get_args
 
 from snugnet.codegen.cpus import find_cpu
 from snugnet.codegen.isa import Isa
@@ -16,8 +18,8 @@ from snugnet.exporter.settings import Sections, Settings
 from snugnet.ir import Graph, Model, Shape, Value
 from snugnet.ir.types import shape_text
 from snugnet.jobs.arguments import require_model
-from snugnet.plan.arena.compact import smallest_plan
 from snugnet.plan.arena.occupancy import occupied_bytes
+from snugnet.plan.arena.search import Goal, Preference, best_plan
 from snugnet.plan.form import kernel_form, rounding_for
 from snugnet.plan.image import Image
 from snugnet.plan.linker import Constants, link
@@ -32,12 +34,18 @@ def export(
     name: str = "model",
     float_abi: str | None = None,
     arithmetic: str | None = None,
+    prefer: Preference = "balance",
+    ram: int | None = None,
+    io_in_arena: bool = False,
     self_test: bool = False,
     hooks: bool = False,
     section: str | Mapping[str, str] | None = None,
     package: str | None = None,
 ) -> Exported:
-    """Compile `model` for `cpu`, with `name` before every symbol. The result's `save` writes the files."""
+    """Compile `model` for `cpu`, with `name` before every symbol. The result's `save` writes the files.
+
+    `ram` asks for the fastest plan whose arena, state, inputs and outputs fit so many bytes.
+    """
     require_model(model, "export")
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name == "llvm":
         raise InputError(f"the name must be a C identifier that starts with a letter, other than llvm, not {name!r}")
@@ -46,8 +54,13 @@ def export(
         raise InputError(f"the package must be one of {', '.join(PACKAGES)}, not {package!r}")
     if (any(sections) or package not in (None, "cmake")) and re.search("apple|windows", chosen.isa.machine.triple):
         raise InputError("sections, and packages other than CMake's, need ELF objects, which this host does not use")
+    if prefer not in get_args(Preference):
+        raise InputError(f"prefer must be 'speed', 'balance' or 'memory', not {prefer!r}")
+    if ram is not None and (isinstance(ram, bool) or not isinstance(ram, Integral) or ram <= 0):
+        raise InputError(f"ram must be a positive whole number of bytes, not {ram!r}")
+    goal = Goal(prefer, ram and int(ram), bool(io_in_arena))
     shapes = [_fixed_shape(value) for value in model.graph.inputs]
-    image, occupied = _image(kernel_form(model, arithmetic, shapes), chosen.isa)
+    image, occupied = _image(kernel_form(model, arithmetic, shapes), chosen.isa, goal)
     settings = Settings(
         name,
         cpu=cpu.strip().lower(),
@@ -62,19 +75,19 @@ def export(
     return Exported(image, chosen, settings, occupied)
 
 
-def _image(graph: Graph, isa: Isa) -> tuple[Image, list[int]]:
+def _image(graph: Graph, isa: Isa, goal: Goal) -> tuple[Image, list[int]]:
     """Also the arena's bytes that are in use during each layer."""
     for op in graph:
         if not all(value.type.is_static for value in op.outputs):
             raise UnsupportedError(f"{op.label} cannot be exported: its output's shape is known only at run time")
-    plan = smallest_plan(graph, isa)
+    plan = best_plan(graph, isa, goal)
     if missing := plan.program.fallbacks:
         named = ", ".join(f"{layer.label} ({layer.reason})" for layer in missing[:_MOST_NAMED])
         more = f" and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
         hint = "; 'snugnet quantize' makes an int8 model" if all(v.quant is None for v in graph.values()) else ""
         raise UnsupportedError(f"cannot export: there is no kernel for {named}{more}{hint}")
     image = link(plan.schedule, plan.layout, Constants.of(plan.schedule.blobs(), plan.layout.alignment))
-    return image, occupied_bytes(plan.schedule, plan.layout)
+    return image, occupied_bytes(plan)
 
 
 def _fixed_shape(value: Value) -> Shape:

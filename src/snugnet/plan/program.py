@@ -31,7 +31,9 @@ class Program:
     state: StateLayout
 
     @classmethod
-    def of(cls, graph: Graph, isa: Isa, specialize: bool = True, copied: Collection[Op] = (), fused: bool = True) -> Program:
+    def of(
+        cls, graph: Graph, isa: Isa, specialize: bool = True, copied: Collection[Op] = (), fused: bool = True
+    ) -> Program:
         """Takes a graph in `kernel_form`. Without `specialize`, the kernels serve other sizes than the graph's too.
 
         Unless `fused`, no kernel does two convolutions.

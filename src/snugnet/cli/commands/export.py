@@ -38,6 +38,22 @@ def _sections(context: click.Context, option: click.Parameter, given: tuple[str,
     help="How your program passes floats. The default is hard where the core can have an FPU.",
 )
 @options.arithmetic
+@click.option(
+    "--prefer",
+    type=click.Choice(["speed", "balance", "memory"]),
+    default="balance",
+    show_default=True,
+    help="The fewest instructions, the least RAM, or a few more instructions for much less RAM.",
+)
+@click.option(
+    "--ram",
+    metavar="SIZE",
+    callback=options.parse_size,
+    help="Take the fastest plan whose arena, state, inputs and outputs fit: bytes, or KiB and MiB as in 64K and 1.5M.",
+)
+@click.option(
+    "--io-in-arena", is_flag=True, help="Keep the inputs and outputs in the arena. A run overwrites the inputs."
+)
 @click.option("--self-test", is_flag=True, help="Add a stored input, its answer, and a function that compares them.")
 @click.option("--hooks", is_flag=True, help="Call two functions of yours around each layer.")
 @click.option(

@@ -79,7 +79,13 @@ def banded(layer: Layer, program: Program) -> Banded | None:
     is_windowed = isinstance(head, ops.Conv | ops.Pool) and head.channels_last and len(head.strides) == 2
     if layer.sizer is None or not all(isinstance(op, ops.Elementwise) for op in layer.ops[is_windowed:]):
         return None
-    if len(shape) != 4 or shape[0] != 1 or shape[1] < 2 or 0 in shape or any(op.output.sizes != shape for op in layer.ops):
+    if (
+        len(shape) != 4
+        or shape[0] != 1
+        or shape[1] < 2
+        or 0 in shape
+        or any(op.output.sizes != shape for op in layer.ops)
+    ):
         return None
 
     def rows_of(value: Value) -> Rows:

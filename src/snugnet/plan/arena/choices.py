@@ -116,7 +116,7 @@ class Choices:
 
     def _rough_instructions(self, layer: Layer, macs: int) -> float:
         cells = sum(math.prod(self._schedule.shapes[value]) for value in layer.ops[-1].outputs)
-        return (2 * macs + 10 * cells) / self._program.isa.lanes ** 1.5
+        return (2 * macs + 10 * cells) / self._program.isa.lanes**1.5
 
     def _instructions(self, steps: Sequence[Step], work: float, squeeze: int) -> float:
         """`work` stands for kernels that cannot tell, and which squeezing is taken to slow a little."""
@@ -140,7 +140,9 @@ class Choices:
         for squeeze, isa in self._isas.items() if sizer and steps else [(1, self._program.isa)]:
             if sizer and squeeze > 1:
                 steps = sizer.steps(Sizing(isa, self._schedule.shapes, threads=1, handover=1))
-            size = self._alive[number] + self._scratch(steps) - self._saved(overlaps_of(sizer, steps), number, number + 1)
+            size = (
+                self._alive[number] + self._scratch(steps) - self._saved(overlaps_of(sizer, steps), number, number + 1)
+            )
             if size < smallest:
                 smallest = size
                 yield Way(number, number + 1, size, self._instructions(steps, self._work[number], squeeze), squeeze)
@@ -149,7 +151,9 @@ class Choices:
         layers = [layer for layer in self._banded[first:stop] if layer]
         spans = ((layer.output.value, self._program.lifetimes.get(layer.output.value)) for layer in layers)
         read = {reading.rows.value for layer in layers for reading in layer.readings}
-        return Order(layers, frozenset(value for value, span in spans if span and span[1] < stop and value in read), height)
+        return Order(
+            layers, frozenset(value for value, span in spans if span and span[1] < stop and value in read), height
+        )
 
     def _turn_of(self, number: int, height: int, squeeze: int) -> tuple[int, float]:
         """The scratch of a layer's turn, and its instructions for each row."""

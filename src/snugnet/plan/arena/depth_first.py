@@ -64,7 +64,10 @@ class Order:
     def is_passing(self, number: int) -> bool:
         """Whether the layer's line buffer is emptied by the very next turn."""
         rows = self.layers[number].output
-        return self._readers[rows] == [(number + 1, Reading(rows))] and self.layers[number + 1].output.height == rows.height
+        return (
+            self._readers[rows] == [(number + 1, Reading(rows))]
+            and self.layers[number + 1].output.height == rows.height
+        )
 
     def _needed(self, rows: Rows) -> int:
         """The first row that is still to be read."""

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from snugnet.plan.arena.layout import ArenaLayout
-from snugnet.plan.schedule import Schedule
+from snugnet.plan.arena.compact import CompactPlan
 
 
-def occupied_bytes(schedule: Schedule, layout: ArenaLayout) -> list[int]:
+def occupied_bytes(plan: CompactPlan) -> list[int]:
     """For each layer, its scratch and the tensors that are alive. Bytes that two of them share count once."""
+    schedule, layout = plan.schedule, plan.layout
     spans = [
         [(start, max((step.scratch for step in steps), default=0))]
         for steps, start in zip(schedule.steps, layout.scratch_offsets, strict=True)
     ]
-    for root, (first, last) in schedule.program.lifetimes.items():
+    for root, (_, first, last) in plan.needs.items():
         for alive in spans[first : last + 1]:
             alive.append((layout.offsets[root], schedule.nbytes(root)))
     return list(map(_covered, spans))

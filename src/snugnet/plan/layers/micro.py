@@ -118,7 +118,11 @@ class _Dense:
             windows = _windows(op, extent, kernel.source, kernel.pitch)
             if windows.padded or math.prod(op.kernel) > 1 or math.prod(op.strides) > 1:
                 kernel, images = replace(kernel, windows=windows), extent.batch
-                numbers |= {"pixels": numbers["pixels"] // images, "height": extent.input[1], "before": extent.before[1]}
+                numbers |= {
+                    "pixels": numbers["pixels"] // images,
+                    "height": extent.input[1],
+                    "before": extent.before[1],
+                }
         pixels = numbers["pixels"]
         most = min(pixels, kernel.filters.core.pixels(kernel.filters.block))
         kernels = [replace(kernel, tile=tile, rest=pixels % tile) for tile in range(1, most + 1)]
@@ -161,7 +165,10 @@ class _Depthwise:
             windows = windows._replace(window=turned, width=height, output_width=output_height, left=before)
             height, output_height, before = 1, 1, 0
         numbers = self.numbers | {"height": height, "output_height": output_height, "before": before}
-        kernel, room = MicroDepthwise(self.taps, windows, None, _shrinks(windows, numbers)), _ROOM * sizing.isa.cache_bytes
+        kernel, room = (
+            MicroDepthwise(self.taps, windows, None, _shrinks(windows, numbers)),
+            _ROOM * sizing.isa.cache_bytes,
+        )
         strips = 1
         while kernel.scratch(numbers) > room and (kernel.strip or output_height) > 1:
             strips += 1
