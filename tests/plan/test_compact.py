@@ -7,11 +7,13 @@ import pytest
 from support.native import model_of
 
 from snugnet.codegen.isa.cortex_m import Helium
-from snugnet.plan.arena.compact import CompactPlan, smallest_plan
+from snugnet.plan.arena.compact import CompactPlan
 from snugnet.plan.arena.layout import Need
 from snugnet.plan.arena.packing import crowding, pack
 from snugnet.plan.arena.quick import allocate
+from snugnet.plan.arena.search import Goal, best_plan
 from snugnet.plan.form import kernel_form, open_shapes
+from snugnet.plan.program import Program
 
 PLANE = 64 * 64
 START = """
@@ -28,9 +30,9 @@ def prepared(text):
     return kernel_form(model, None, open_shapes(model.graph))
 
 
-def arena_planes(text):
+def arena_planes(text, prefer="speed"):
     """In units of one channel of the image."""
-    return smallest_plan(prepared(text), Helium()).arena_bytes / PLANE
+    return best_plan(prepared(text), Helium(), Goal(prefer)).arena_bytes / PLANE
 
 
 @pytest.mark.parametrize(
@@ -49,7 +51,7 @@ def test_a_layer_writes_over_its_input(layer):
 
 
 def test_the_tensor_between_a_pointwise_and_a_depthwise_layer_takes_only_a_few_rows():
-    assert arena_planes(f"a = conv x widen\n{DEPTHWISE} strides=(2,2)\ny = conv d narrow\nreturn y") < 8 + 2
+    assert arena_planes(f"a = conv x widen\n{DEPTHWISE} strides=(2,2)\ny = conv d narrow\nreturn y", "balance") < 8
 
 
 def test_an_input_that_is_read_again_is_kept():
@@ -76,7 +78,7 @@ def test_a_concatenation_is_copied_where_building_it_in_place_would_raise_the_pe
         y = conv both last
         return y
     """
-    assert CompactPlan(prepared(text), Helium()).arena_bytes / PLANE >= 64 + 16
+    assert CompactPlan(Program.of(prepared(text), Helium())).arena_bytes / PLANE >= 64 + 16
     assert arena_planes(text) < 64 + 5
 
 

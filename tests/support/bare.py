@@ -120,7 +120,10 @@ def build(cases, folder):
         name, sizes = exported.name, ", ".join(str(array.nbytes) for array in (*inputs, *outputs))
         (folder / f"{name}.o").write_bytes(exported.object_code)
         declarations.append(f"Init {name}_init; Run {name}_run;")
-        rows.append(f"{{{name}_init, {name}_run, {exported.arena_bytes}, {len(inputs)}, {len(outputs)}, {{{sizes}}}}},")
+        offsets = re.findall(r"_OFFSET (\d+)", exported.header) if not exported.io_bytes else []
+        counts = f"{exported.arena_bytes}, {len(inputs)}, {len(outputs)}"
+        placement = f"{len(offsets)}, {{{', '.join(offsets) or 0}}}"
+        rows.append(f"{{{name}_init, {name}_run, {counts}, {{{sizes}}}, {placement}}},")
     (folder / "cases.h").write_text("\n".join([*declarations, "static const struct Case cases[] = {", *rows, "};"]))
     (folder / "inputs.bin").write_bytes(b"".join(array.tobytes() for case in cases for array in case.inputs))
     objects = sorted({f"{case.exported.name}.o" for case in cases})

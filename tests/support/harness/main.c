@@ -11,6 +11,7 @@ struct Case {
     Init *init;
     Run *run;
     int arena, inputs, outputs, sizes[MOST_TENSORS];
+    int in_arena, offsets[MOST_TENSORS];
 };
 #include "cases.h"
 
@@ -84,7 +85,7 @@ int main(void) {
             /* Tensors get no more alignment than a type of their size may need. */
             int alignment = (c->sizes[n] | 8) & -(c->sizes[n] | 8);
             uintptr_t start = ((uintptr_t)guards[n + 1] + 2 * GUARD & -GUARD) + alignment;
-            tensors[n] = (void *)start;
+            tensors[n] = c->in_arena ? arena + c->offsets[n] : (void *)start;
             guards[n + 2] = (uint8_t *)start + c->sizes[n];
         }
         if (guards[count + 1] + GUARD > memory + MEMORY) return 3;

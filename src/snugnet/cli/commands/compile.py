@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +9,8 @@ import click
 
 from snugnet.cli import converting
 from snugnet.cli.rewriting import rewrite_file
+from snugnet.cli.sizes import parse_size
 from snugnet.errors import InputError
-
-_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
-
-
-def _parse_size(ctx: click.Context, param: click.Parameter, text: str | None) -> int | None:
-    if text is None:
-        return None
-    found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?)\s*(?:([kmg])i?)?b?", text.strip().lower())
-    if not found or ("." in found[1] and not found[2]):
-        raise click.BadParameter(f"{text!r} is not a size such as 409600, 400K or 1.5M.")
-    return int(Decimal(found[1]) * _UNITS[found[2] or ""])
 
 
 @click.command("compile")
@@ -30,7 +18,7 @@ def _parse_size(ctx: click.Context, param: click.Parameter, text: str | None) ->
 @click.option(
     "--sram",
     metavar="SIZE",
-    callback=_parse_size,
+    callback=parse_size,
     help="Search for the fewest cycles within this much SRAM: bytes, or KiB and MiB as in 400K and 1.5M.",
 )
 def command(source: Path, destination: Path, as_json: bool, **choices: Any) -> None:

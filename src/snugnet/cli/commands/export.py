@@ -11,6 +11,7 @@ import click
 import snugnet
 from snugnet import files
 from snugnet.cli import completion, options, output
+from snugnet.cli.sizes import parse_size
 
 
 def _sections(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -48,7 +49,7 @@ def _sections(context: click.Context, option: click.Parameter, given: tuple[str,
 @click.option(
     "--ram",
     metavar="SIZE",
-    callback=options.parse_size,
+    callback=parse_size,
     help="Take the fastest plan whose arena, state, inputs and outputs fit: bytes, or KiB and MiB as in 64K and 1.5M.",
 )
 @click.option(

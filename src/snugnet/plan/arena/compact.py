@@ -1,4 +1,4 @@
-"""A program's tensors and scratch packed tightly, for one thread and fixed sizes. It takes longer than the quick way."""
+"""A program's tensors and scratch packed tightly, for one thread and fixed sizes."""
 
 from __future__ import annotations
 

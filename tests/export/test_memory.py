@@ -1,0 +1,153 @@
+"""Depth-first plans, the choice of a plan by its RAM, inputs and outputs in the arena, and packed 4-bit weights.
+
+SNUGNET_TEST_SEEDS makes the sweeps longer.
+"""
+
+import json
+import re
+import zlib
+
+import numpy as np
+import pytest
+from support import bare, oracles
+from support.cli import refusal, succeeds
+from support.native import assert_close, assert_same, model_of, seeds
+from support.shared import model_path
+from support.single_ops import random_inputs
+from support.towers import tower
+
+import snugnet
+from snugnet.reference import evaluate
+
+BLOCK = """
+    x = input : {0}[1,40,40,4] q(0.05, {1})
+    widen = const random(seed=1) : {0}[48,1,1,4] q(0.005, {2})
+    taps = const random(seed=2) : {0}[48,3,3,1] q(0.005, {2})
+    narrow = const random(seed=3) : {0}[4,1,1,48] q(0.002, {2})
+    a = conv x widen
+    b = conv a taps groups=48 padding=same_upper
+    c = conv b narrow
+    y = add c x
+    return y
+"""
+INT8_BLOCK = BLOCK.format("i8", 3, 0)
+
+
+def ram_of(exported):
+    return exported.arena_bytes + exported.state_bytes + exported.io_bytes
+
+
+@pytest.mark.parametrize(
+    ("cpu", "kinds"),
+    [
+        ("cortex-m55", "i8:8 u8:8 i16:8 i8:4 i16:4"),
+        ("cortex-m4", "i8:8 u8:4 i16:8"),
+        ("cortex-m0plus", "u8:8 i16:4"),
+        ("cortex-m3", "i8:4"),
+        ("host", "i8:8 f32:8"),
+    ],
+)
+def test_the_smallest_plans_of_random_networks_give_the_same_values(cpu, kinds, tmp_path):
+    bare.require_for(cpu)
+    cases = []
+    for number, (seed, kind) in enumerate((seed, kind) for seed in seeds(1) for kind in kinds.split()):
+        dtype, bits = kind.split(":")
+        graph = tower(seed := zlib.crc32(f"{cpu} {kind} {seed}".encode()), dtype, int(bits))
+        inputs, name = random_inputs(graph, np.random.default_rng(seed)), f"{dtype}_{bits}_{seed}"
+        exported = snugnet.export(model_of(graph), cpu=cpu, name=name, prefer="memory", io_in_arena=number % 2 == 0)
+        cases.append(bare.Case(exported, inputs, evaluate(graph, inputs)))
+
+    for case, result in zip(cases, bare.run(cases, tmp_path), strict=True):
+        print(case.exported.name)
+        (assert_close if case.inputs[0].dtype == np.float32 else assert_same)(result.outputs, case.outputs)
+        assert result.stack_bytes <= case.exported.stack_bytes
+
+
+def test_a_residual_network_runs_depth_first_with_the_bits_of_tflite_micro(tmp_path):
+    bare.require_for("cortex-m55")
+    data = model_path("mlperf_resnet8_int8.tflite").read_bytes()
+    model = snugnet.load(data)
+    inputs = random_inputs(model.graph, np.random.default_rng(0))
+    exported = snugnet.export(model, cpu="cortex-m55", prefer="memory", io_in_arena=True)
+
+    (result,) = bare.run([bare.Case(exported, inputs, expected := oracles.micro(data)(inputs))], tmp_path)
+
+    assert_same(result.outputs, expected)
+    assert ram_of(exported) < 17_000, "less than one of its three largest tensors and the input"
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m55", "x86-64"])
+def test_a_block_needs_only_a_few_rows_of_its_wide_tensors(cpu):
+    exported = snugnet.export(model_of(INT8_BLOCK), cpu=cpu, prefer="memory")
+
+    assert exported.arena_bytes < (7 if cpu == "cortex-m55" else 16) * 40 * 48
+
+
+def test_depth_first_computes_nothing_twice(tmp_path):
+    bare.require_for("cortex-m55")
+    model = model_of(INT8_BLOCK)
+    inputs = random_inputs(model.graph, np.random.default_rng(0))
+    counts = []
+    for prefer in ("speed", "memory"):
+        case = bare.Case(snugnet.export(model, cpu="cortex-m55", prefer=prefer), inputs, evaluate(model.graph, inputs))
+        counted = bare.count(case, tmp_path)
+        counts.append(sum(count for function, count in counted.items() if "pointwise" in function))
+        assert_same(bare.results([case], tmp_path)[0].outputs, case.outputs)
+
+    assert counts[1] == pytest.approx(counts[0], rel=0.05)
+
+
+def test_ram_gives_the_fastest_plan_that_fits_or_names_the_least():
+    model = model_of(INT8_BLOCK)
+    fastest, least = (ram_of(snugnet.export(model, cpu="cortex-m4", prefer=each)) for each in ("speed", "memory"))
+
+    found = [ram_of(snugnet.export(model, cpu="cortex-m4", ram=ram)) for ram in (1 << 30, fastest - 1, least)]
+
+    assert fastest == found[0] > found[1] > found[2] == least
+    with pytest.raises(snugnet.UnsupportedError, match=f"the least that it needs is {least:,}, of which 12,800 are"):
+        snugnet.export(model, cpu="cortex-m4", ram=least - 1)
+
+
+@pytest.mark.parametrize("options", [{"prefer": "size"}, {"ram": 0}, {"ram": "64K"}, {"ram": 1.5}, {"ram": True}])
+def test_a_bad_goal_is_refused(options):
+    with pytest.raises(snugnet.InputError, match=f"{next(iter(options))} must be"):
+        snugnet.export(model_of(INT8_BLOCK), cpu="cortex-m4", **options)
+
+
+def test_the_flags_and_the_header(tmp_path):
+    snugnet.save(model_of(INT8_BLOCK), path := tmp_path / "block.tflite")
+    command = "export", path, "-o", tmp_path, "--cpu", "cortex-m55"
+
+    assert "the least that it needs is" in refusal(*command, "--ram", "20K")
+    assert "not a size" in refusal(*command, "--ram", "lots")
+    assert not (tmp_path / "model.h").exists()
+    sizes = json.loads(succeeds(*command, "--ram", "20K", "--io-in-arena", "--json"))
+
+    offsets = re.findall(r"#define MODEL_(INPUT|OUTPUT)0_OFFSET (\d+)", (tmp_path / "model.h").read_text())
+    assert [role for role, _ in offsets] == ["INPUT", "OUTPUT"]
+    assert all(int(offset) + 6400 <= sizes["arena_bytes"] <= 20 << 10 for _, offset in offsets)
+    assert sizes["io_bytes"] == 0
+    assert "OFFSET" not in snugnet.export(model_of(INT8_BLOCK), cpu="cortex-m55").header
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m55", "cortex-m4"])
+def test_uint8_takes_the_memory_of_int8(cpu):
+    signed, unsigned = (snugnet.export(model_of(text), cpu=cpu) for text in (INT8_BLOCK, BLOCK.format("u8", 131, 120)))
+
+    assert unsigned.arena_bytes <= signed.arena_bytes + 64
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m55", "cortex-m4", "cortex-m0plus", "rv32imc"])
+def test_four_bit_weights_stay_packed(cpu):
+    def flash_bytes(low, high):
+        text = f"""
+            x = input : i8[1,4,4,256] q(0.5, 0)
+            taps = const random(seed=1, low={low}, high={high}) : i8[256,4,4,1] q(0.001, 0)
+            w = const random(seed=2, low={low}, high={high}) : i8[128,1,1,256] q(0.001, 0)
+            a = conv x taps groups=256
+            y = conv a w
+            return y
+        """
+        return snugnet.export(model_of(text), cpu=cpu).flash_bytes
+
+    assert flash_bytes(-9, 7) - flash_bytes(-8, 7) == pytest.approx(256 * (16 + 128) / 2, abs=800)
