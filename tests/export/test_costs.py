@@ -28,7 +28,8 @@ NETWORK = """
 def test_instructions_are_near_those_that_qemu_counts(cpu, tmp_path):
     bare.require_for(cpu)
     model = model_of(NETWORK)
-    exported, inputs = snugnet.export(model, cpu=cpu), random_inputs(model.graph, np.random.default_rng(0))
+    exported = snugnet.export(model, cpu=cpu, prefer="speed")
+    inputs = random_inputs(model.graph, np.random.default_rng(0))
 
     counted = bare.count(bare.Case(exported, inputs, evaluate(model.graph, inputs)), tmp_path)
 
@@ -50,7 +51,7 @@ def test_a_report_shares_out_what_the_export_takes(tmp_path):
     assert middle["flash_bytes"] > 16 * 9 + 200, "its code counts too"
     assert last["flash_bytes"] > 40 * 9 * 16 > max(first["flash_bytes"], middle["flash_bytes"])
     assert firmware["ram_bytes"] == sizes["arena_bytes"] + sizes["io_bytes"] + sizes["stack_bytes"]
-    assert 12 * 12 * 16 <= middle["ram_bytes"] <= sizes["arena_bytes"] and last["ram_bytes"] >= 10 * 10 * 16
+    assert 3 * 12 * 16 <= middle["ram_bytes"] <= sizes["arena_bytes"] and last["ram_bytes"] >= 3 * 10 * 16
     assert f"{last['instructions']:,}" in succeeds("report", path, "--cpu", "cortex-m4")
     assert "unknown CPU" in refusal("report", path, "--cpu", "z80")
 

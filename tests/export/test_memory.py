@@ -17,6 +17,7 @@ from support.single_ops import random_inputs
 from support.towers import tower
 
 import snugnet
+from snugnet.errors import InputError, UnsupportedError
 from snugnet.reference import evaluate
 
 BLOCK = """
@@ -83,18 +84,13 @@ def test_a_block_needs_only_a_few_rows_of_its_wide_tensors(cpu):
     assert exported.arena_bytes < (7 if cpu == "cortex-m55" else 16) * 40 * 48
 
 
-def test_depth_first_computes_nothing_twice(tmp_path):
-    bare.require_for("cortex-m55")
-    model = model_of(INT8_BLOCK)
-    inputs = random_inputs(model.graph, np.random.default_rng(0))
-    counts = []
-    for prefer in ("speed", "memory"):
-        case = bare.Case(snugnet.export(model, cpu="cortex-m55", prefer=prefer), inputs, evaluate(model.graph, inputs))
-        counted = bare.count(case, tmp_path)
-        counts.append(sum(count for function, count in counted.items() if "pointwise" in function))
-        assert_same(bare.results([case], tmp_path)[0].outputs, case.outputs)
+def test_layers_that_take_turns_keep_their_own_costs_and_compute_nothing_twice():
+    whole, turns = (snugnet.export(model_of(INT8_BLOCK), cpu="cortex-m4", prefer=each) for each in ("speed", "memory"))
 
-    assert counts[1] == pytest.approx(counts[0], rel=0.05)
+    assert [layer.tensors for layer in turns.layers] == [layer.tensors for layer in whole.layers]
+    assert turns.layers[0].kernel == "pointwise + slide"
+    # To compute the first layer's rows anew for each band would take three times as many.
+    assert turns.layers[0].instructions == pytest.approx(whole.layers[0].instructions, rel=0.2)
 
 
 def test_ram_gives_the_fastest_plan_that_fits_or_names_the_least():
@@ -104,13 +100,13 @@ def test_ram_gives_the_fastest_plan_that_fits_or_names_the_least():
     found = [ram_of(snugnet.export(model, cpu="cortex-m4", ram=ram)) for ram in (1 << 30, fastest - 1, least)]
 
     assert fastest == found[0] > found[1] > found[2] == least
-    with pytest.raises(snugnet.UnsupportedError, match=f"the least that it needs is {least:,}, of which 12,800 are"):
+    with pytest.raises(UnsupportedError, match=f"the least that it needs is {least:,}, of which 12,800 are"):
         snugnet.export(model, cpu="cortex-m4", ram=least - 1)
 
 
 @pytest.mark.parametrize("options", [{"prefer": "size"}, {"ram": 0}, {"ram": "64K"}, {"ram": 1.5}, {"ram": True}])
 def test_a_bad_goal_is_refused(options):
-    with pytest.raises(snugnet.InputError, match=f"{next(iter(options))} must be"):
+    with pytest.raises(InputError, match=f"{next(iter(options))} must be"):
         snugnet.export(model_of(INT8_BLOCK), cpu="cortex-m4", **options)
 
 

@@ -79,10 +79,9 @@ def layer_costs(image: Image, isa: Isa, settings: Settings, flash_bytes: int, ra
     kernels = [dict[str, None]() for _ in layers]
     for owner, routine in zip(owners, image.routines, strict=True):
         kernels[owner][routine.kernel.name] = None
-    used = dict(zip(map(id, image.layers), ram, strict=True))
     return [
         LayerCost(
-            n, each.label, each.tensors, " + ".join(kernels[n]), int(flash[n]), used[id(each)], int(instructions[n])
+            n, each.label, each.tensors, " + ".join(kernels[n]), int(flash[n]), ram[each.span], int(instructions[n])
         )
         for n, each in enumerate(layers)
     ]

@@ -77,7 +77,8 @@ static inline int ${name}_failed(const void *arena) {
 }"""
 
 _HOOKS = """\
-/* Your program defines these two. A run calls them around each layer, with its place in ${NAME}_LAYER_NAMES. */
+/* Your program defines these two. A run calls them around each layer, with its place in ${NAME}_LAYER_NAMES.
+   Layers that run depth-first take turns, and so each is named many times. */
 void ${name}_before_layer(int layer);
 void ${name}_after_layer(int layer);"""
 

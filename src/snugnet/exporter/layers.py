@@ -2,14 +2,33 @@
 
 from __future__ import annotations
 
-from snugnet.plan.image import Image, Span
+from typing import NamedTuple
+
+from snugnet.plan.image import Image
 
 
-def running_layers(image: Image) -> list[Span]:
+class RunningLayer(NamedTuple):
+    """`span` is its place among the image's layers, which it shares with those that it runs depth-first with."""
+
+    label: str
+    tensors: tuple[str, ...]
+    span: int
+
+
+def running_layers(image: Image) -> list[RunningLayer]:
     """Those that call a kernel. A layer's number is its place in this list."""
-    return [layer for layer in image.layers if layer.stop > layer.first]
+    return [
+        RunningLayer(label, tensors, number)
+        for number, span in enumerate(image.layers)
+        for label, tensors in span.parts or [(span.label, span.tensors)]
+        if span.stop > span.first
+    ]
 
 
 def layer_numbers(image: Image) -> list[int]:
     """The layer of each call."""
-    return [number for number, layer in enumerate(running_layers(image)) for _ in range(layer.first, layer.stop)]
+    numbers, first = [], 0
+    for span in image.layers:
+        numbers += [first + call.part for call in image.calls[span.first : span.stop]]
+        first += len(span.parts) or span.stop > span.first
+    return numbers

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 
 from snugnet.codegen.compiler import module_text
@@ -15,7 +16,7 @@ from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernel import Frame, Routine
 from snugnet.codegen.language import I32, POINTER, Expr, Function
 from snugnet.exporter.calls import Caller, Calls
-from snugnet.exporter.layers import running_layers
+from snugnet.exporter.layers import layer_numbers
 from snugnet.exporter.settings import Settings
 from snugnet.exporter.state import reset_function
 from snugnet.plan.image import Call, Image, Region
@@ -121,26 +122,38 @@ class Module:
         for number, start in starts.items():
             (regions + int(number) * word.size).store(start)
         self._clear_fault(arena)
-        calls = Calls(f, Expr(f, POINTER, f"@{self._name}.arguments"))
+        calls, owners = Calls(f, Expr(f, POINTER, f"@{self._name}.arguments")), layer_numbers(image)
 
         @cache
-        def caller(kernel: str, items: int, scratch: int) -> Caller:
-            return lambda arguments: f.run(kernel, arguments, regions, f.index(0), f.index(items), arena + scratch)
+        def caller(kernel: str, items: int, scratch: int, hooked: int | None) -> Caller:
+            def call(arguments: Expr) -> None:
+                with self._hooks(f, hooked):
+                    f.run(kernel, arguments, regions, f.index(0), f.index(items), arena + scratch)
 
-        def listed(place: int) -> tuple[Caller, tuple[int, ...]]:
+            return call
+
+        def listed(place: int, in_turns: bool) -> tuple[Caller, tuple[int, ...]]:
             kernel, call = kernels[image.routines[place]], image.calls[place]
-            return caller(kernel.name, call.items, call.scratch), tuple(call.arguments[n] for n in kernel.passed)
+            hooked = owners[place] if in_turns and self._settings.hooks else None
+            return caller(kernel.name, call.items, call.scratch, hooked), tuple(
+                call.arguments[n] for n in kernel.passed
+            )
 
-        for number, layer in enumerate(running_layers(image)):
-            self._hook(f, "before", number)
-            calls.emit(list(map(listed, range(layer.first, layer.stop))))
-            self._hook(f, "after", number)
+        for span in image.layers:
+            if span.stop > span.first:
+                with self._hooks(f, None if span.parts else owners[span.first]):
+                    calls.emit([listed(place, bool(span.parts)) for place in range(span.first, span.stop)])
         self._arguments = calls.data
         return f
 
-    def _hook(self, f: Function, when: str, layer: int) -> None:
-        if self._settings.hooks:
-            f.run(f"{self._name}_{when}_layer", f.constant(I32, layer))
+    @contextmanager
+    def _hooks(self, f: Function, layer: int | None) -> Iterator[None]:
+        numbers = [f.constant(I32, layer)] if self._settings.hooks and layer is not None else []
+        for number in numbers:
+            f.run(f"{self._name}_before_layer", number)
+        yield
+        for number in numbers:
+            f.run(f"{self._name}_after_layer", number)
 
 
 def _array(data: bytes | bytearray) -> str:

@@ -62,6 +62,8 @@ class Call(NamedTuple):
     threads: int
     scratch: int
     """The offset in the arena."""
+    part: int = 0
+    """Which of its layer's `parts` it belongs to."""
 
 
 class Slot(NamedTuple):
@@ -119,6 +121,8 @@ class Span(NamedTuple):
     first: int
     stop: int
     fallback: Fallback | None
+    parts: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """The label and the tensors of each layer that takes turns within this one, depth-first."""
 
 
 class Image(NamedTuple):

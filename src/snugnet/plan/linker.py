@@ -74,9 +74,10 @@ def link(schedule: Schedule, layout: ArenaLayout, constants: Constants) -> Image
                 arguments += region, start + offset
             arguments += step.numbers.values()
             routines.append(step.routine)
-            calls.append(Call(arguments, step.items, max(1, min(step.threads, step.items)), scratch))
+            calls.append(Call(arguments, step.items, max(1, min(step.threads, step.items)), scratch, step.part))
         fallback = _fallback(layer.ops[0], schedule, homes) if layer.sizer is None else None
-        spans.append(Span(layer.label, layer.tensors, first, len(calls), fallback))
+        parts = tuple((part.label, part.tensors) for part in layer.parts)
+        spans.append(Span(layer.label, layer.tensors, first, len(calls), fallback, parts))
 
     inputs, outputs = (
         tuple(TensorInfo.of(v, schedule.shapes[v]) for v in end) for end in (graph.inputs, graph.outputs)

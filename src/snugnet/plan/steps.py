@@ -67,6 +67,8 @@ class Step(NamedTuple):
     items: int
     scratch: int = 0
     threads: int = 1
+    part: int = 0
+    """Which of its layer's `parts` it belongs to."""
 
     @classmethod
     def of(cls, kernel: Kernel, pointers: dict[str, Place], numbers: Numbers, launch: Launch, threads: int) -> Step:
@@ -112,6 +114,8 @@ class Layer(NamedTuple):
     reason: str
     label: str
     tensors: tuple[str, ...]
+    parts: tuple[Layer, ...] = ()
+    """The layers that take turns within this one, depth-first."""
 
     @classmethod
     def of(cls, operators: list[Op], lowered: Sizer | Declined) -> Layer:

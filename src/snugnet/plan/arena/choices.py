@@ -103,7 +103,7 @@ class Choices:
                 order = self._order(way.first, way.stop, way.height)
                 inner |= {layer.output.value for layer, rows in zip(order.layers, order.held, strict=True) if rows}
                 layer = Layer.of([op for each in own for op in each.ops], DepthFirst(order, isa))
-                layers.append(layer._replace(label=f"{own[0].label} to {own[-1].label}"))
+                layers.append(layer._replace(parts=tuple(own)))
             elif way.squeeze > 1 and own[0].sizer:
                 layers.append(own[0]._replace(sizer=_Squeezed(own[0].sizer, isa)))
             else:

@@ -139,13 +139,13 @@ class DepthFirst:
         layers, alignment = self.order.layers, alignment_for(self.isa)
         offsets, size = self.order.buffers(0, alignment)
         moved = {layers[number].output.value: (Place(SCRATCH, offset), 0) for number, offset in offsets.items()}
-        steps = []
+        steps: list[Step] = []
         for number, band, kept in self.order.turns:
-            output = layers[number].output
+            output, own = layers[number].output, []
             if number in offsets and band.stop - moved[output.value][1] > self.order.held[number]:
-                steps += self._slide(output, moved, range(kept, band.start))
+                own = self._slide(output, moved, range(kept, band.start))
                 moved[output.value] = moved[output.value][0], kept
-            steps += layers[number].steps(self.isa, band, moved)
+            steps += [step._replace(part=number) for step in own + layers[number].steps(self.isa, band, moved)]
         room = round_up(max((step.scratch for step in steps), default=0), alignment)
 
         def behind(place: Place) -> Place:
