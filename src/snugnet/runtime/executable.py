@@ -70,7 +70,7 @@ class Executable:
         # One block has the regions, the expected arrays, the calls and their arguments.
         regions, records, arguments = [0] * (Region.ARRAYS + len(self._ends)), list[int](), list[int]()
         regions[Region.CONSTANTS], regions[Region.TABLES] = map(blocks.address, (image.constants, image.tables))
-        for kernel, (own, items, threads, scratch) in zip(kernels, image.calls, strict=True):
+        for kernel, (own, items, threads, scratch, _) in zip(kernels, image.calls, strict=True):
             records += kernel, len(arguments), items, threads, scratch
             arguments += own
         parts = [regions, self._expected_arrays(), records, arguments]
