@@ -20,7 +20,7 @@ from snugnet.passes.approximate.batch_norms import approximate_batch_norm
 from snugnet.passes.approximate.resizes import resize_by_bands, resize_by_planes
 from snugnet.passes.approximate.tails import quantise_tail, requantise_directly
 from snugnet.passes.constants import FILE_CONSTANT_RULES
-from snugnet.passes.engine import Trace, apply_rules
+from snugnet.passes.engine import Rule, Trace, apply_rules
 from snugnet.progress import track
 from snugnet.reference.quantization import dequantize
 from snugnet.runtime import Session
@@ -86,7 +86,7 @@ def approximated(model: Model, fitting: Fitting) -> tuple[Model, Trace]:
     """A copy with the approximations, or the model itself if there are none. Exact rewrites then start from it."""
     result, trace = model.copy(), Trace()
     # In ONNX a quantised operator is spelt as a float one, and a runtime has floats.
-    tails = [quantise_tail, requantise_directly] if model.format == "tflite" else []
+    tails: list[Rule[Any]] = [quantise_tail, requantise_directly] if model.format == "tflite" else []
     for graph in result.graphs():
         apply_rules(graph, [*FILE_CONSTANT_RULES, fold_batch_norm, approximate_batch_norm, *tails], trace)
         if fitting.target.has_npu:
@@ -134,7 +134,7 @@ class _Meter:
 
     def add(self, want: Array, got: Array) -> None:
         want, got = dequantize(self._old, want), dequantize(self._new, got)
-        self._cells += np.count_nonzero(want == got), want.size
+        self._cells += int(np.count_nonzero(want == got)), want.size
         self._energies += energies(want, got)
         with np.errstate(invalid="ignore"):
             self._largest = max(self._largest, float(np.nan_to_num(np.abs(want - got)).max(initial=0)))

@@ -138,7 +138,7 @@ def _first_sums(requantise: _Requantiser, levels: Array, multipliers: Array) -> 
         middle = (below + above) >> 1
         reaches = requantise(middle.clip(-(2**31), 2**31 - 1)) >= levels
         below, above = np.where(reaches, below, middle), np.where(reaches, middle, above)
-    return above
+    return np.asarray(above)
 
 
 def _requantisers(op: Weighted, rows: Array, count: int) -> Iterator[_Requantiser]:

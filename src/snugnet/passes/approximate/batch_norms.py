@@ -37,7 +37,7 @@ class _Line:
                         "add": (1, constant),
                         "sub": (1, -constant) if place else (-1, constant),
                     }
-                    line = line._then(*(np.reshape(term, -1) for term in terms[step.kind]))
+                    line = line._then(*(np.asarray(term).reshape(-1) for term in terms[step.kind]))
             low, high = _clamps(step)
             line = replace(line, low=line.low.clip(low, high), high=line.high.clip(low, high))
         return line

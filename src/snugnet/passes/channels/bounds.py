@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from snugnet.ir import Array, Op, Value, ops
 from snugnet.ir.types import value_range
@@ -32,7 +31,7 @@ def including(bounds: Bounds, number: float) -> Bounds:
     return np.minimum(bounds[0], number), np.maximum(bounds[1], number)
 
 
-def scaled(sums: Bounds, multiplier: ArrayLike, most: float = 2.0**31) -> Bounds:
+def scaled(sums: Bounds, multiplier: Array | float, most: float = 2.0**31) -> Bounds:
     """Integers times a multiplier, rounded in any runtime's way: so a constant near a tie is not constant.
 
     TFLite rounds twice, first to the multiplier's power of two. Nothing is known of what reaches `most`, and wraps.
@@ -47,7 +46,7 @@ def scaled(sums: Bounds, multiplier: ArrayLike, most: float = 2.0**31) -> Bounds
         return np.where(is_safe, low, -np.inf), np.where(is_safe, high, np.inf)
 
 
-def _rounded(low: Array, high: Array, slack: ArrayLike) -> Bounds:
+def _rounded(low: Array, high: Array, slack: Array | float) -> Bounds:
     below, above = (np.abs(end) * _RELATIVE_ERROR + slack + 0.5 for end in (low, high))
     return np.ceil(low - below), np.floor(high + above)
 

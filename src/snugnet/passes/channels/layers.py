@@ -119,7 +119,7 @@ class Layer:
 
     def read_by(self, rows: Array, columns: Array) -> Array:
         """Those of the inputs `columns` for which one of these channels has a weight."""
-        is_read = self._centred(rows[:_FIRST_FEW], columns).any((0, 2))
+        is_read = np.asarray(self._centred(rows[:_FIRST_FEW], columns).any((0, 2)))
         if len(rows) > _FIRST_FEW and not is_read.all():
             is_read[~is_read] = self._centred(rows, columns[~is_read]).any((0, 2))
         return np.asarray(columns[is_read])
