@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper
 from support import oracles
 from support.native import ARM_TILES, name_of, open_session, seeds
 from support.onnx_files import backend_cases, normal
 from support.shared import model_path
-from support.streams import assert_follows
+from support.streams import assert_follows, onnx_layer
 from support.tflite_builder import File
 
 import snugnet
@@ -166,26 +165,6 @@ def test_onnxs_own_cases(kind):
             snugnet.Session(case.model.SerializeToString()).run(case.inputs), case.outputs, strict=True
         ):
             np.testing.assert_allclose(got, wanted, rtol=case.rtol, atol=1e-6, err_msg=case.name)
-
-
-def onnx_layer(kind, steps=4, lengths=None, **attributes):
-    directions, rows = 1 + (attributes.get("direction") == "bidirectional"), {"LSTM": 20, "GRU": 15, "RNN": 5}[kind]
-    shapes = {"w": (rows, 3), "r": (rows, 5), "b": (2 * rows,), "lengths": None, "h": (2, 5)}
-    shapes |= {"c": (2, 5), "p": (15,)} if kind == "LSTM" else {}
-    arrays = {name: normal(directions, *shape, seed=ord(name)) for name, shape in shapes.items() if shape}
-    arrays |= {"lengths": np.array(lengths, np.int32)} if lengths else {}
-    outputs = ["y", "last", "cell"][: 2 + (kind == "LSTM")]
-    node = helper.make_node(
-        kind, ["x", *(name * (name in arrays) for name in shapes)], outputs, hidden_size=5, **attributes
-    )
-    graph = helper.make_graph(
-        [node],
-        "layer",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [steps, 2, 3])],
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
-        [numpy_helper.from_array(array, name) for name, array in arrays.items()],
-    )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=8).SerializeToString()
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,36 @@
 """Running a model over successive inputs, beside an oracle."""
 
 import numpy as np
+from onnx import TensorProto, helper, numpy_helper
 
 import snugnet
 from snugnet.formats import running_form
 from snugnet.reference import evaluate
 from snugnet.runtime.state import Memory
 from support.native import noise
+from support.onnx_files import normal
 from support.oracles import assert_agree
 from support.tflite_builder import File
+
+
+def onnx_layer(kind, steps=4, lengths=None, **attributes):
+    directions, rows = 1 + (attributes.get("direction") == "bidirectional"), {"LSTM": 20, "GRU": 15, "RNN": 5}[kind]
+    shapes = {"w": (rows, 3), "r": (rows, 5), "b": (2 * rows,), "lengths": None, "h": (2, 5)}
+    shapes |= {"c": (2, 5), "p": (15,)} if kind == "LSTM" else {}
+    arrays = {name: normal(directions, *shape, seed=ord(name)) for name, shape in shapes.items() if shape}
+    arrays |= {"lengths": np.array(lengths, np.int32)} if lengths else {}
+    outputs = ["y", "last", "cell"][: 2 + (kind == "LSTM")]
+    node = helper.make_node(
+        kind, ["x", *(name * (name in arrays) for name in shapes)], outputs, hidden_size=5, **attributes
+    )
+    graph = helper.make_graph(
+        [node],
+        "layer",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [steps, 2, 3])],
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
+        [numpy_helper.from_array(array, name) for name, array in arrays.items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=8).SerializeToString()
 
 
 def keras_loop(steps=12, rows="hidden"):

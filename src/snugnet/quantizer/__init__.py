@@ -12,8 +12,9 @@ from snugnet.quantizer import advice
 from snugnet.quantizer.equalise import equalise
 from snugnet.quantizer.float_form import to_float_form
 from snugnet.quantizer.front import front_operators
-from snugnet.quantizer.noise import layer_noise
+from snugnet.quantizer.noise import Fidelity, layer_noise
 from snugnet.quantizer.parts import Join, output_parts
+from snugnet.quantizer.recurrence import quantise_recurrences, recurrent_operators
 from snugnet.quantizer.roots import use_inverse_roots
 from snugnet.quantizer.search import Search, better
 from snugnet.quantizer.selection import around_norms, flat_softmaxes, named_operators, stays_float, tail_operators
@@ -39,6 +40,8 @@ def calibrate(model: Model, data: Source, format: Format, settings: Settings) ->
     samples = checked(graph, read_samples(data, graph.inputs, settings.preprocessing))
     first = [Sample(each.origin, [array.copy() for array in each.arrays]) for each in islice(samples, _TO_PREPARE)]
     kept, wide, warnings = _prepare(graph, first, format, settings)
+    recurrent = recurrent_operators(graph, named_operators(graph, settings.keep_float))
+    kept |= recurrent
     thorough = settings.precision != "int8" or settings.weight_bits == 4
     statistics = observe(graph, chain(first, samples), len(first), thorough)
     if format == "tflite":
@@ -60,6 +63,9 @@ def calibrate(model: Model, data: Source, format: Format, settings: Settings) ->
         best, raised = search.mixed(best)
 
     layers, fidelity = layer_noise(graph, best.twin, statistics.held), best.fidelity
+    result = quantise_recurrences(best.twin.graph, recurrent, [run.inputs for run in statistics.held], format)
+    if recurrent:
+        fidelity = Fidelity.of(result, statistics.held, search.parts)
     if settings.min_snr is not None and (problem := advice.shortfall(fidelity, settings.min_snr, layers, settings)):
         raise VerificationError(f"nothing is written, as {problem}")
     if settings.min_snr is None and (problem := advice.shortfall(fidelity, advice.POOR_DB, layers, settings)):
@@ -71,14 +77,14 @@ def calibrate(model: Model, data: Source, format: Format, settings: Settings) ->
         layers=layers,
         output_snr_db={part.name: db for part, db in fidelity.part_db.items() if part.cells is None},
         same_top_class=fidelity.same_top_class,
-        float_operators=stays_float(graph, best.twin.widths),
+        float_operators=stays_float(graph, best.twin.widths | dict.fromkeys(recurrent, 16)),
         precision=settings.precision,
         weight_bits=settings.weight_bits,
         part_snr_db={part.name: db for part, db in fidelity.part_db.items() if part.cells is not None},
         raised=raised,
         warnings=tuple(warnings),
     )
-    model.graph = best.twin.graph
+    model.graph = result
     if model.format == format:
         _fit_own_format(model)
     validate(model.graph)

@@ -103,7 +103,7 @@ def _integer_operators(graph: Graph, kept_float: set[Op], wide: set[Op]) -> set[
     if not chosen and not kept_float:
         # A model of nothing but copies and max pools.
         chosen = able
-    if not chosen:
+    if not chosen and not any(op.subgraphs for op in kept_float):
         raise UnsupportedError("the model has no float32 operator that can be quantised")
     return chosen
 

@@ -20,12 +20,13 @@ from snugnet.jobs.convert.nibbles import has_four_bit_weights, pack_weights
 from snugnet.jobs.convert.sizes import InputShapes, fix_sizes
 from snugnet.jobs.convert.smaller import measure_within_limits
 from snugnet.jobs.convert.stages import refuse_opaque, run_stages, use_opset
+from snugnet.jobs.convert.streams import calibrate_stream
 from snugnet.jobs.convert.summary import ConversionSummary, Converted, End
 from snugnet.jobs.optimize import check_input, optimize
 from snugnet.passes.inlining import may_be_inlined
 from snugnet.passes.pipelines import INLINED
 from snugnet.passes.spelling.tflite import use_float32
-from snugnet.quantizer import Settings, calibrate
+from snugnet.quantizer import Settings
 from snugnet.targets import TargetLike, find_target
 from snugnet.targets.ethos_u.boards import tuned_on_board
 from snugnet.targets.fitting import Fitting
@@ -102,8 +103,6 @@ def convert(
         model = model.copy()
         model.graph.freeze_defaults()
         fix_sizes(model.graph, input_shape, required=wanted == "tflite" != source)
-    if wanted != source:
-        expose_state(model.graph)
     if wanted == "tflite" != source:
         use_float32(model.graph)
     if wanted != source and any(may_be_inlined(op) or op.subgraphs for op in model.graph):
@@ -114,7 +113,7 @@ def convert(
     if calibration is not None:
         names = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
         settings = Settings(preprocessing, ranges, percentile, names, precision, weight_bits, min_snr, quantized_io)
-        model, quantization = calibrate(model, calibration, wanted, settings)
+        model, quantization = calibrate_stream(model, calibration, wanted, settings)
     elif (preprocessing.is_stated and input is None) or (ranges, percentile) != ("auto", _PERCENTILE) or keep_float:
         raise InputError("mean, std, resize, crop, ranges, percentile and keep_float need calibration data")
     elif (precision, weight_bits, min_snr) != ("int8", 8, None):
@@ -123,6 +122,7 @@ def convert(
 
     measurement, turned, float_reasons = None, set[str](), []
     if wanted != model.format:
+        expose_state(model.graph)
         _name_apart(model.graph)
         run = partial(
             run_stages,
