@@ -16,7 +16,7 @@ from snugnet.codegen.cpus import find_cpu
 from snugnet.discovery import import_all
 from snugnet.errors import SnugnetError
 from snugnet.formats import type_name
-from snugnet.formats.onnx.decoders import definitions
+from snugnet.formats.onnx.decoders import definitions, formulas
 from snugnet.formats.onnx.decoders import recurrent as onnx_recurrent
 from snugnet.formats.onnx.decoders.node import DECODERS as ONNX_DECODERS
 from snugnet.formats.tflite import decoders as tflite_decoders
@@ -105,7 +105,7 @@ def row(kind, graphs):
 def names_read():
     for package in ("tflite.operators", "onnx.decoders", "torch.operators"):
         import_all(f"snugnet.formats.{package}")
-    onnx = {*ONNX_DECODERS, *(("", name) for name in definitions._FORMULAS)}
+    onnx = {*ONNX_DECODERS, *(("", name) for name in (*definitions._FORMULAS, *formulas.defined_types()))}
     return {
         "TFLite": {*tflite_decoders._DECODERS, *running._EXPANDED},
         "ONNX": {name for domain, name in onnx if not domain} | {"If", "Loop", *onnx_recurrent._GATES},

@@ -54,6 +54,12 @@ KERNELS = {
     "transpose": named("transpose", "int8 uint8 int16 float32"),
     "copy": named("concat split stack strided_slice tile", "int8 uint8 int16 float32"),
     "blocks": named("space_to_batch batch_to_space depth_to_space space_to_depth any_depth_to_space"),
+    "top-k": named("top_k any_top_k cumulative_sum", "int8 uint8 int32 float32"),
+    "detection": named("detection", "int8 uint8 float32"),
+    "dynamic quantise": named("dynamic_quantize", "float32"),
+    "comparison": named("comparison", "int8 uint8 int16 int32"),
+    "quotient": named("div"),
+    "log-softmax": named("log_softmax", "int8 uint8"),
     "gather": named("gather gather_nd", "int8 uint8 int16 float32"),
 }
 WEIGHTED = [kernel for kernel in KERNELS if kernel.endswith(("conv", "wise", "connected"))]
@@ -82,7 +88,9 @@ def has_kernel(op):
     if isinstance(op, ops.Binary) and op.output.dtype.kind == "f":
         return op.activation is ops.Activation.NONE
     if isinstance(op, ops.Binary) and "div" in op.function:
-        return op.rounding is Rounding.FLOAT and op.output.dtype.itemsize == 1
+        return op.function == "div" and op.output.quant is not None
+    if isinstance(op, ops.Softmax) and op.log and op.input.quant:
+        return op.rounding is Rounding.INTEGER
     return True
 
 

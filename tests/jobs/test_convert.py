@@ -177,7 +177,11 @@ def test_tflite_models_run_in_onnx_runtime(name):
 
 @pytest.mark.parametrize(
     "name, cause",
-    [("silero_vad.onnx", "If"), ("mlperf_kws_hybrid.tflite", "hybrid"), ("dilated_conv_f32.tflite", "--input-shape")],
+    [
+        ("silero_vad.onnx", "If"),
+        ("tflm_audio_preprocessor.tflite", "SignalWindow"),
+        ("dilated_conv_f32.tflite", "--input-shape"),
+    ],
 )
 def test_models_that_cannot_convert_are_refused_by_name(name, cause):
     with pytest.raises(UnsupportedError, match=cause):

@@ -130,7 +130,7 @@ def test_models_are_compared_around_an_operator_that_both_have():
         snugnet.verify(load(), load(mode="linear"))
 
 
-@pytest.mark.parametrize("name", ["mp_selfie_segmentation_f16", "tflm_dtln_lstm_int8", "mlperf_kws_hybrid"])
+@pytest.mark.parametrize("name", ["tflm_audio_preprocessor", "tflm_dtln_lstm_int8"])
 def test_real_models_with_operators_that_cannot_run(name):
     original = snugnet.load(model_path(f"{name}.tflite"))
     assert snugnet.verify(original, snugnet.load(to_bytes(snugnet.optimize(original).model)), runs=1)

@@ -47,7 +47,11 @@ def test_a_real_onnx_model_gives_onnx_runtimes_outputs(name):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("mlperf_kws_hybrid", "hybrid"), ("tflm_dtln_lstm_int8", "LSTM"), ("tflm_person_detect_vela", "ethos-u")],
+    [
+        ("tflm_audio_preprocessor", "SignalWindow"),
+        ("tflm_dtln_lstm_int8", "LSTM"),
+        ("tflm_person_detect_vela", "ethos-u"),
+    ],
 )
 def test_what_cannot_run_is_named(name, cause):
     graph = snugnet.load(model_path(f"{name}.tflite")).graph

@@ -163,8 +163,7 @@ def test_a_session_describes_its_tensors_and_leaves_the_model_alone():
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("mlperf_kws_hybrid", "conv '.*' cannot run: it is hybrid"),
-        ("mp_selfie_segmentation_f16", "Convolution2DTransposeBias.* cannot run"),
+        ("tflm_audio_preprocessor", "SignalWindow.* cannot run"),
     ],
 )
 def test_what_cannot_run_is_refused_by_name(name, message):

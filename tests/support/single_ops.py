@@ -512,6 +512,13 @@ def detection(draw):
     draw.emit(op, dtype=np.float32)
 
 
+def comparison(draw):
+    shape, function = draw.shape(), draw.pick("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+    first = draw.input(shape)
+    second = draw.input(draw.pick(shape, shape[-1:]), draw.pick(first.quant, None))
+    draw.emit(ops.Binary([first, second], function=function), dtype=bool)
+
+
 def top_k(draw, free=False):
     shape = draw.shape()
     axis = draw.between(0, len(shape) - 1) if free else len(shape) - 1
@@ -671,6 +678,7 @@ _register("shape_of", shape_of, "i8")
 _register("fill", fill, "f32")
 _register("batch_norm", batch_norm, neither="f32")
 _register("detection", detection, neither="f32 i8 u8")
+_register("comparison", comparison, "i8 i32", "u8", "i16")
 _register("top_k", top_k, litert="i8 u8 f32 i32")
 _register("any_top_k", top_k, neither="i8 f32", free=True)
 _register("cumulative_sum", cumulative_sum, "f32", "i32")

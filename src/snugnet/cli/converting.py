@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from snugnet.cli import options
+from snugnet.cli import cutting, options
 from snugnet.cli.rewriting import rewrite_file
 from snugnet.errors import InputError
 
@@ -32,6 +32,7 @@ def _parse_shapes(ctx: click.Context, param: click.Parameter, entries: tuple[str
 _OPTIONS: list[Callable[[Any], Any]] = [
     options.model,
     options.output,
+    cutting.outputs,
     click.option(
         "--keep-io-layout", is_flag=True, help="Leave the images that a .tflite takes and gives channels-first."
     ),

@@ -144,11 +144,12 @@ _PREPROCESSING = [
         show_default=True,
         help="How images are resized.",
     ),
+    click.option("--sample-rate", type=int, metavar="HZ", help="The rate that .wav files must have. By default 16000."),
 ]
 
 
 def preprocessing(command: _Command) -> _Command:
-    """mean and std: tuple[float, ...] | None, resize and crop: int | None, interpolation: str"""
+    """mean and std: tuple[float, ...] | None, resize, crop and sample_rate: int | None, interpolation: str"""
     for option in reversed(_PREPROCESSING):
         command = option(command)
     return command

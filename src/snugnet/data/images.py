@@ -52,11 +52,17 @@ class Preprocessing:
     resize: int | None = None
     crop: int | None = None
     interpolation: str = "bilinear"
+    sample_rate: int | None = None
+    """What a sound must have, in Hz, where that is not the usual."""
 
     def __post_init__(self) -> None:
         for name, side in (("resize", self.resize), ("crop", self.crop)):
             if side is not None and not (isinstance(side, int | np.integer) and 1 <= side <= _LONGEST_SIDE):
                 raise InputError(f"{name} must be a number of pixels from 1 to {_LONGEST_SIDE:,}, not {side!r}")
+        if self.sample_rate is not None and not (
+            isinstance(self.sample_rate, int | np.integer) and self.sample_rate > 0
+        ):
+            raise InputError(f"sample_rate must be a positive number of Hz, not {self.sample_rate!r}")
         if self.resize and self.crop and self.crop > self.resize:
             raise InputError(f"a crop of {self.crop} does not fit an image that is resized to {self.resize}")
         if self.interpolation not in _INTERPOLATIONS:

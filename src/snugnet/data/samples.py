@@ -14,12 +14,13 @@ import numpy as np
 from snugnet.data.arrays import StrayFileError, as_input, fits, is_array_file, read_arrays
 from snugnet.data.folders import files_below
 from snugnet.data.images import Preprocessing, read_image
+from snugnet.data.sounds import is_sound_file, read_sound
 from snugnet.errors import InputError
 from snugnet.files import PathLike, note_read
 from snugnet.ir import Array, Value
 
 Source: TypeAlias = PathLike | Array | Mapping[str, Any] | Iterable[Any]
-"""An image, a .npy or .npz file, a folder of them, an array, arrays or files by input name, or an iterable of these."""
+"""An image, a .wav, .npy or .npz file, a folder, an array, arrays or files by input name, or an iterable of these."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,8 @@ class _Reader:
 
     def _array(self, part: Any, value: Value) -> Array:
         if _is_path(part) and not is_array_file(Path(part)):
+            if is_sound_file(Path(part)):
+                return read_sound(Path(part), value, self.preprocessing.sample_rate)
             return read_image(Path(part), value, self.preprocessing)
         if self.preprocessing.is_stated:
             warnings.warn("mean, std, resize and crop apply to images only; arrays are taken as they are", stacklevel=1)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from snugnet.errors import InputError, ModelError, UnsupportedError
 from snugnet.files import PathLike, read_bytes, write_bytes
-from snugnet.formats.detection import detect
+from snugnet.formats.detection import describe_members, detect
 from snugnet.ir import Format, Model, Op, limits, ops
 
 SUFFIXES: dict[str, Format] = {
@@ -128,10 +128,14 @@ def _read_file(path: PathLike) -> bytes:
         raise InputError(f"cannot read {os.fspath(path)}: {getattr(error, 'strerror', error)}") from None
     # A device or a pipe has no size to check, and may never end.
     if not stat.S_ISREG(status.st_mode):
-        kind = "a folder" if stat.S_ISDIR(status.st_mode) else "not a regular file"
+        kind = _describe_folder(path) if stat.S_ISDIR(status.st_mode) else "not a regular file"
         raise InputError(f"cannot read {os.fspath(path)}: it is {kind}")
     _check_size(status.st_size, f"{os.fspath(path)}: ")
     return read_bytes(path)
+
+
+def _describe_folder(path: PathLike) -> str:
+    return describe_members(os.listdir(path) if os.access(path, os.R_OK) else ()) or "a folder"
 
 
 def _check_size(size: int, prefix: str = "") -> None:

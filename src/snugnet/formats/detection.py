@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import codecs
 import io
+import re
+from collections.abc import Iterable
 
 from snugnet.errors import ModelError
 from snugnet.ir import Format
@@ -16,10 +18,20 @@ _ARCHIVES = {
     b"7z\xbc\xaf": "7z",
     b"Rar!": "RAR",
 }
+_KERAS_ADVICE = "make a .tflite with tf.lite.TFLiteConverter.from_keras_model(keras.saving.load_model(path)).convert()"
+_SAVED_MODEL = "a TensorFlow SavedModel; make a .tflite with tf.lite.TFLiteConverter.from_saved_model(folder).convert()"
+_MODELS_BY_MEMBER = {
+    "model.weights.h5": f"a Keras model; {_KERAS_ADVICE}",
+    "model.weights.npz": f"a Keras model; {_KERAS_ADVICE}",
+    "saved_model.pb": _SAVED_MODEL,
+    "saved_model.pbtxt": _SAVED_MODEL,
+}
+# Version 1, and then a long first graph. In ONNX that field is the producer's name.
+_SAVED_MODEL_START = re.compile(rb"\x08\x01\x12[\x80-\xff]+[\x00-\x7f]\x0a")
 _OTHERS = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself; fetch it with 'git lfs pull'",
     b"/annex/objects/": "a git-annex pointer, not the model itself; fetch it with 'git annex get'",
-    b"\x89HDF": "an HDF5 file, such as Keras writes; convert it to .tflite or .onnx first",
+    b"\x89HDF": f"an HDF5 file, such as Keras writes; {_KERAS_ADVICE}",
     b"\x93NUMPY": "a NumPy array, not a model",
     b"\x89PNG": "an image, not a model",
     b"\xff\xd8\xff": "an image, not a model",
@@ -62,11 +74,20 @@ def _detect_zip(data: bytes) -> Format:
     if any(name.rpartition("/")[2] in _TORCH_MEMBERS for name in names):
         return "torch"
     models = [name for name in names if name.lower().endswith((".tflite", ".onnx", ".pt2"))]
+    if not models and (description := describe_members(names)):
+        raise ModelError(f"this is {description}")
     advice = f"unpack it and give {models[0]!r}" if models else "it holds no model that snugnet reads"
     raise ModelError(f"this is a zip archive; {advice}")
 
 
+def describe_members(names: Iterable[str]) -> str | None:
+    """What an archive or a folder with these files is, if it is a model of another framework."""
+    return next(filter(None, (_MODELS_BY_MEMBER.get(name.rpartition("/")[2]) for name in names)), None)
+
+
 def _describe(head: bytes) -> str | None:
+    if _SAVED_MODEL_START.match(head):
+        return f"the graph of {_SAVED_MODEL}"
     for mark, description in _OTHERS.items():
         if head.startswith(mark):
             return description

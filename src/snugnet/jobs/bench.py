@@ -62,6 +62,7 @@ def bench(
     resize: int | None = None,
     crop: int | None = None,
     interpolation: str = "bilinear",
+    sample_rate: int | None = None,
     threads: int = 1,
     arithmetic: str | None = None,
     seconds: float = 1.0,
@@ -74,7 +75,7 @@ def bench(
     require_model(model, "bench")
     if not 0 < seconds < float("inf"):
         raise InputError(f"seconds must be a positive number, not {seconds}")
-    preprocessing = Preprocessing(mean, std, resize, crop, interpolation).applied_to(input, "input")
+    preprocessing = Preprocessing(mean, std, resize, crop, interpolation, sample_rate).applied_to(input, "input")
     if input is None:
         inputs = list(map(Trial(seed=0, number=0).tensor, model.graph.inputs))
     else:

@@ -15,9 +15,13 @@ from snugnet.exporter.packages import PACKAGES
 from snugnet.exporter.result import Exported
 from snugnet.exporter.self_test import SelfTest
 from snugnet.exporter.settings import Sections, Settings
-from snugnet.ir import Graph, Model, Shape, Value
+from snugnet.ir import Graph, Model, Shape, Value, ops
 from snugnet.ir.types import shape_text
 from snugnet.jobs.arguments import require_model
+from snugnet.jobs.cutting import Outputs, with_outputs
+from snugnet.passes.dynamic import quantises_as_it_runs
+from snugnet.passes.engine import apply_rules
+from snugnet.passes.spectra import spell_fourier
 from snugnet.plan.arena.occupancy import occupied_bytes
 from snugnet.plan.arena.search import Goal, Preference, best_plan
 from snugnet.plan.form import kernel_form, rounding_for
@@ -25,11 +29,13 @@ from snugnet.plan.image import Image
 from snugnet.plan.linker import Constants, link
 
 _MOST_NAMED = 3
+_CUT = "; --outputs ends the model before a tail"
 
 
 def export(
     model: Model,
     *,
+    outputs: Outputs = None,
     cpu: str,
     name: str = "model",
     float_abi: str | None = None,
@@ -47,6 +53,7 @@ def export(
     `ram` asks for the fastest plan whose arena, state, inputs and outputs fit so many bytes.
     """
     require_model(model, "export")
+    model = with_outputs(model, outputs)
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name == "llvm":
         raise InputError(f"the name must be a C identifier that starts with a letter, other than llvm, not {name!r}")
     chosen, sections = find_cpu(cpu, float_abi), Sections.of(section)
@@ -77,14 +84,17 @@ def export(
 
 def _image(graph: Graph, isa: Isa, goal: Goal) -> tuple[Image, list[int]]:
     """Also the arena's bytes that are in use during each layer."""
+    if any(isinstance(op, ops.Fourier) for op in graph):
+        apply_rules(graph, [spell_fourier])
     for op in graph:
         if not all(value.type.is_static for value in op.outputs):
-            raise UnsupportedError(f"{op.label} cannot be exported: its output's shape is known only at run time")
+            raise UnsupportedError(f"{op.label} cannot be exported: its output's shape is known only at run time{_CUT}")
     plan = best_plan(graph, isa, goal)
     if missing := plan.program.fallbacks:
         named = ", ".join(f"{layer.label} ({layer.reason})" for layer in missing[:_MOST_NAMED])
         more = f" and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
-        hint = "; 'snugnet quantize' makes an int8 model" if all(v.quant is None for v in graph.values()) else ""
+        is_float = all(v.quant is None for v in graph.values()) or any(map(quantises_as_it_runs, graph))
+        hint = "; 'snugnet quantize' makes an int8 model" if is_float else _CUT
         raise UnsupportedError(f"cannot export: there is no kernel for {named}{more}{hint}")
     image = link(plan.schedule, plan.layout, Constants.of(plan.schedule.blobs(), plan.layout.alignment))
     return image, occupied_bytes(plan)

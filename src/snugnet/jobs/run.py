@@ -33,6 +33,7 @@ def run(
     resize: int | None = None,
     crop: int | None = None,
     interpolation: str = "bilinear",
+    sample_rate: int | None = None,
     labels: PathLike | Sequence[str] | None = None,
     top: int = 5,
     threads: int = 1,
@@ -42,9 +43,9 @@ def run(
 
     An image is stretched to the input, or with `resize` its shorter side gets that length and its centre is cut out,
     as a square of side `crop` if that is given. It is then normalised by `mean` and `std`, and quantised. An array must
-    have the input's dtype.
+    have the input's dtype. A .wav file must have the `sample_rate`, by default 16,000 Hz.
     """
-    preprocessing = Preprocessing(mean, std, resize, crop, interpolation)
+    preprocessing = Preprocessing(mean, std, resize, crop, interpolation, sample_rate)
     return list(inferences(model, input, preprocessing, labels, top, threads, arithmetic))
 
 

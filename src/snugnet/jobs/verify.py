@@ -35,6 +35,7 @@ def verify(
     resize: int | None = None,
     crop: int | None = None,
     interpolation: str = "bilinear",
+    sample_rate: int | None = None,
     runs: int = 4,
     seed: int = 0,
     tolerance: float = TOLERANCE,
@@ -55,7 +56,7 @@ def verify(
         raise InputError(f"runs must be a whole number from 1 and seed one from 0, not {runs!r} and {seed!r}")
     if not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
         raise InputError(f"the tolerance must be a number from 0, not {tolerance!r}")
-    preprocessing = Preprocessing(mean, std, resize, crop, interpolation).applied_to(input, "input")
+    preprocessing = Preprocessing(mean, std, resize, crop, interpolation, sample_rate).applied_to(input, "input")
     if difference := interface_difference(first.graph, second.graph):
         return Verification("the inputs and outputs", difference, tolerance)
 

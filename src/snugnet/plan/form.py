@@ -21,6 +21,7 @@ from snugnet.passes.spelling.axes import reduce_adjacent_axes, work_on_last_axis
 from snugnet.passes.streaming import drop_oldest_frames_last
 from snugnet.passes.unrolling import inline_lone_step
 from snugnet.plan.float_form import FLOAT_RULES
+from snugnet.plan.hybrid import split_hybrid
 from snugnet.plan.tables import tabulate
 from snugnet.reference import refusal
 from snugnet.targets.ethos_u.streams import with_streams
@@ -121,4 +122,6 @@ _TO_KERNELS = Pipeline(
         channel_removal(multiple=8, renames=False),
     ),
 )
-_TABULATED = Pipeline("tabulated", (edits(tabulate), rules("fuse floats", [*CONSTANT_RULES, *FLOAT_RULES])))
+_TABULATED = Pipeline(
+    "tabulated", (edits(tabulate), rules("fuse floats", [*CONSTANT_RULES, split_hybrid, *FLOAT_RULES]))
+)

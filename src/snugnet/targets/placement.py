@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from snugnet.ir import Graph, Op, Value, ops
+from snugnet.reference.dynamic import is_hybrid
 from snugnet.targets.compilers import compiler_for
 from snugnet.targets.partition import partition
 from snugnet.targets.places import Placement, as_sized
@@ -22,7 +23,8 @@ def refusal(op: Op, target: Target) -> str | None:
     kind = "depthwise_conv" if is_onnx_depthwise and op.inputs[1].sizes[1] == 1 else op.kind
     if kind not in target.operators:
         return f"the NPU has no {kind} operator"
-    return next(filter(None, (limit.refusal(op, kind) for limit in target.limits)), None)
+    reason = next(filter(None, (limit.refusal(op, kind) for limit in target.limits)), None)
+    return f"it is hybrid, and {reason}; 'snugnet quantize' makes full integers" if reason and is_hybrid(op) else reason
 
 
 def place(graph: Graph, target: Target) -> dict[Op, Placement]:

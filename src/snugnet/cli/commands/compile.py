@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
-from snugnet.cli import converting
+from snugnet.cli import converting, cutting
 from snugnet.cli.rewriting import rewrite_file
 from snugnet.cli.sizes import parse_size
 from snugnet.errors import InputError
 
 
-@click.command("compile")
+@click.command("compile", cls=cutting.Command)
 @converting.all_options
 @click.option(
     "--sram",

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from snugnet.cli import converting
+from snugnet.cli import converting, cutting
 
 
-@click.command("convert")
+@click.command("convert", cls=cutting.Command)
 @converting.all_options
 def command(source: Path, destination: Path, as_json: bool, **choices: Any) -> None:
     """Convert MODEL to the format that the output's extension names: .tflite or .onnx.

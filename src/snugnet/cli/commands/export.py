@@ -10,7 +10,7 @@ import click
 
 import snugnet
 from snugnet import files
-from snugnet.cli import completion, options, output
+from snugnet.cli import completion, cutting, options, output
 from snugnet.cli.sizes import parse_size
 
 
@@ -21,7 +21,7 @@ def _sections(context: click.Context, option: click.Parameter, given: tuple[str,
     return both | {part: name for part, name in pairs if part}
 
 
-@click.command("export")
+@click.command("export", cls=cutting.Command)
 @options.model
 @click.option(
     "-o", "--output", "directory", type=options.OUTPUT_FOLDER, required=True, help="The directory to write to."
@@ -38,6 +38,7 @@ def _sections(context: click.Context, option: click.Parameter, given: tuple[str,
     type=click.Choice(["soft", "softfp", "hard"]),
     help="How your program passes floats. The default is hard where the core can have an FPU.",
 )
+@cutting.outputs
 @options.arithmetic
 @click.option(
     "--prefer",

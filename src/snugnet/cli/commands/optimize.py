@@ -7,13 +7,14 @@ from typing import Any
 
 import click
 
-from snugnet.cli import options
+from snugnet.cli import cutting, options
 from snugnet.cli.rewriting import rewrite_file
 
 
-@click.command("optimize")
+@click.command("optimize", cls=cutting.Command)
 @options.model
 @options.output
+@cutting.outputs
 @options.target
 @options.prefer
 @options.npu_fitting

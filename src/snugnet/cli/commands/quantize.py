@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from snugnet.cli import converting
+from snugnet.cli import converting, cutting
 
 
-@click.command("quantize")
+@click.command("quantize", cls=cutting.Command)
 @converting.all_options
 def command(source: Path, destination: Path, as_json: bool, **choices: Any) -> None:
     """Quantise the float MODEL to integers, by the samples in --calibration.

@@ -65,14 +65,14 @@ class Softmax(Kernel):
             return lambda values: nearest(k, values.to(F32) * factor, careful=True)
         bits = 64 - k.call("llvm.ctlz.i64", I64, total, k.constant(BOOL, 0))
         if self.method == "fixed8":
-            inverse, shift = _reciprocal((total << 63 - bits) >> 31), bits + (11 - self.output.type.bits)
+            inverse, shift = reciprocal((total << 63 - bits) >> 31), bits + (11 - self.output.type.bits)
             return lambda values: rounding_shift(high_multiply(values.to(I64), inverse), shift).to(I32)
         place = rounding_shift(total << 17, bits) - (3 << 15)
         factor = _interpolate(k, k.pointer("reciprocals"), place).to(I64)
         return lambda values: rounding_shift(values.to(I64) * factor, bits - 1).to(I32)
 
 
-def _reciprocal(normalised: Expr) -> Expr:
+def reciprocal(normalised: Expr) -> Expr:
     """2^62 / x for x in [2^31, 2^32), by three of Newton's steps in the fixed point that TFLite uses."""
     half = normalised >> 1
     estimate = high_multiply(half, -round(2**29 * 32 / 17)) + round(2**29 * 48 / 17)

@@ -22,7 +22,9 @@ from snugnet.jobs.convert.smaller import measure_within_limits
 from snugnet.jobs.convert.stages import refuse_opaque, run_stages, use_opset
 from snugnet.jobs.convert.streams import calibrate_stream
 from snugnet.jobs.convert.summary import ConversionSummary, Converted, End
+from snugnet.jobs.cutting import Outputs, with_outputs
 from snugnet.jobs.optimize import check_input, optimize
+from snugnet.passes.dynamic import quantises_as_it_runs, use_float_layers
 from snugnet.passes.inlining import may_be_inlined
 from snugnet.passes.pipelines import INLINED
 from snugnet.passes.spelling.tflite import use_float32
@@ -36,11 +38,16 @@ __all__ = ["ConversionSummary", "Converted", "convert"]
 
 _PERCENTILE = 99.99
 _OLDEST_OPSET = 7
+_WAS_DYNAMIC = (
+    "layers that quantised their input as they ran now have float weights and do not; 'snugnet quantize' makes full "
+    "integers"
+)
 
 
 def convert(
     model: Model,
     *,
+    outputs: Outputs = None,
     format: str | None = None,
     keep_io_layout: bool = False,
     input_shape: InputShapes | None = None,
@@ -50,6 +57,7 @@ def convert(
     resize: int | None = None,
     crop: int | None = None,
     interpolation: str = "bilinear",
+    sample_rate: int | None = None,
     ranges: str = "auto",
     percentile: float = _PERCENTILE,
     keep_float: str | Sequence[str] = (),
@@ -73,7 +81,7 @@ def convert(
 
     The default is "tflite", or "onnx" for a TFLite model. A model that becomes TFLite takes and gives its images
     channels-last, unless `keep_io_layout`. `input_shape` fixes open sizes: one shape, or shapes by the inputs' names.
-    `opset` is that of an ONNX result.
+    `opset` is that of an ONNX result. `outputs` ends the model early, as in `optimize`.
 
     With `calibration`, sample inputs in the model's own layout, a float model is quantised first. `mean` to
     `interpolation` prepare images, as in `run`. `ranges` is "minmax", "percentile", "mse", or "auto" for whichever
@@ -85,6 +93,7 @@ def convert(
     result differs from the model by more than the formats' rounding.
     """
     require_model(model, "convert")
+    model = with_outputs(model, outputs)
     if format not in (None, "tflite", "onnx"):
         raise InputError(f"format must be 'tflite' or 'onnx', not {format!r}")
     wanted = cast(Format, format or ("onnx" if model.format == "tflite" else "tflite"))
@@ -97,6 +106,10 @@ def convert(
     source = model.format
     if wanted != source or calibration is not None or opset is not None:
         model = running_form(model) if wanted != source else without_calls(model)
+    is_dynamic = any(quantises_as_it_runs(op) for graph in model.graphs() for op in graph)
+    if is_dynamic and (wanted != source or calibration is not None):
+        model = model.copy()
+        use_float_layers(model.graph)
     if wanted != source:
         refuse_opaque(op for op in model.graph if not may_be_inlined(op))
     if input_shape is not None or wanted != source:
@@ -109,7 +122,7 @@ def convert(
         INLINED.run(model.graph)
         refuse_opaque(model.graph)
 
-    quantization, preprocessing = None, Preprocessing(mean, std, resize, crop, interpolation)
+    quantization, preprocessing = None, Preprocessing(mean, std, resize, crop, interpolation, sample_rate)
     if calibration is not None:
         names = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
         settings = Settings(preprocessing, ranges, percentile, names, precision, weight_bits, min_snr, quantized_io)
@@ -134,6 +147,8 @@ def convert(
         stages = run(model.graph)
         model, turned, float_reasons = stages.result, set(stages.orders), stages.float_reasons
         measurement = measure_within_limits(stages, run)
+        if is_dynamic and calibration is None:
+            float_reasons.append(_WAS_DYNAMIC)
         del stages
     elif opset is not None:
         original, model = model, model.copy()

@@ -61,6 +61,7 @@ def evaluate(
     resize: int | None = None,
     crop: int | None = None,
     interpolation: str = "bilinear",
+    sample_rate: int | None = None,
     jobs: int = 1,
     executor: Executor | None = None,
     threads: int = 1,
@@ -90,7 +91,7 @@ def evaluate(
     result = measure(
         [model] if against is None else [model, against],
         data,
-        Preprocessing(mean, std, resize, crop, interpolation),
+        Preprocessing(mean, std, resize, crop, interpolation, sample_rate),
         thresholds,
         metric=metric,
         labels=labels,

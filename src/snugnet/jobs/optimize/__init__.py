@@ -12,6 +12,7 @@ from snugnet.formats.tflite.repairs import mend_quantised_axes
 from snugnet.ir import Model
 from snugnet.ir.memory import peak_bytes
 from snugnet.jobs.arguments import preference, require_model
+from snugnet.jobs.cutting import Outputs, with_outputs
 from snugnet.jobs.mending import mend
 from snugnet.jobs.optimize.approximation import approximated, measured
 from snugnet.jobs.optimize.summary import (
@@ -45,6 +46,7 @@ __all__ = ["Rewritten", "Summary", "optimize"]
 def optimize(
     model: Model,
     *,
+    outputs: Outputs = None,
     target: TargetLike = "cpu",
     prefer: str = "speed",
     tune: bool = False,
@@ -58,11 +60,14 @@ def optimize(
     resize: int | None = None,
     crop: int | None = None,
     interpolation: str = "bilinear",
+    sample_rate: int | None = None,
     vela_config: PathLike | None = None,
     system_config: str | None = None,
     memory_mode: str | None = None,
 ) -> Rewritten:
     """Fold pads and constants, fit the model to `target`, and verify the outcome. `model` stays as it is.
+
+    With `outputs`, the names of tensors, the model first ends there and loses what follows.
 
     With `prefer="memory"`, a TFLite kernel also grows by zero taps where that lets SAME stand in for a pad, and an
     NPU gets the rewrites that need the least SRAM. `tune` lets the installed Vela choose among the rewrites,
@@ -77,9 +82,10 @@ def optimize(
     `require_npu` if any of it stays on the CPU.
     """
     require_model(model, "optimize")
+    model = with_outputs(model, outputs)
     target = tuned_on_board(find_target(target), tune, vela_config, system_config, memory_mode)
     fitting = Fitting(target, preference(prefer) == "memory", tune, align_channels, require_npu)
-    images = Preprocessing(mean, std, resize, crop, interpolation).applied_to(input, "input")
+    images = Preprocessing(mean, std, resize, crop, interpolation, sample_rate).applied_to(input, "input")
     check_input(input, approximate)
     given, (model, ends) = model, with_interface(model, fitting, quantized_io)
     model, inexact = approximated(model, fitting) if approximate else (model, Trace())

@@ -35,6 +35,7 @@ from snugnet.passes.qdq import fold_quantised_constant
 from snugnet.passes.redundancy import merge_twins
 from snugnet.passes.spelling import functions, movement, pools, windows
 from snugnet.passes.spelling.axes import work_on_last_axis
+from snugnet.passes.spelling.indexing import INDEXING_RULES
 from snugnet.passes.spelling.resizes import resize_by_products
 from snugnet.passes.spelling.signed import centre_weights, shift_to_int8
 from snugnet.passes.spelling.wide import WIDE_RULES
@@ -200,6 +201,7 @@ _RULES: list[Rule[Any]] = [
     spell_movement,
     plain_arg_reduce,
     narrow_indices,
+    *INDEXING_RULES,
     fold_quantised_constant,
 ]
 

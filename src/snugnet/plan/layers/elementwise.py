@@ -12,6 +12,7 @@ from snugnet.codegen.kernels import formulas
 from snugnet.codegen.kernels.elementwise import OPERANDS
 from snugnet.codegen.kernels.epilogue import Output
 from snugnet.codegen.kernels.formulas import Arithmetic, Formula, ThroughFloat
+from snugnet.codegen.kernels.relations import RELATIONS, Quotient, Relation
 from snugnet.codegen.kernels.scaling import as_numbers, fixed_scaling, float_scaling, floor_scaling
 from snugnet.codegen.language import F32, Type
 from snugnet.ir import Op, is_quantized, ops
@@ -24,6 +25,7 @@ from snugnet.plan.lowering import Lowered, lowers
 from snugnet.plan.steps import Place, Sizing, Step
 from snugnet.plan.tables import Table
 from snugnet.reference import parameters
+from snugnet.reference.fixed_point import quantize_multiplier
 from snugnet.reference.quantization import rescales, uses_fixed_point
 
 Choice = tuple[Formula, Numbers] | None
@@ -122,6 +124,8 @@ def _unary(op: Op, context: Context) -> Choice:
 
 def _binary(op: ops.Binary, chain: Chain, context: Context) -> Choice:
     ends = (*op.inputs, op.output)
+    if op.function in RELATIONS:
+        return _relation(op, context)
     if not all(map(is_quantized, ends)):
         return _plain_binary(op) if {value.dtype for value in ends} == {op.output.dtype} else None
     output, numbers = context.output(op, stored=context.stored(chain.output))
@@ -138,10 +142,32 @@ def _binary(op: ops.Binary, chain: Chain, context: Context) -> Choice:
     if op.function in ("minimum", "maximum") and not any(rescales(op, value) for value in op.inputs):
         same = {value.dtype for value in ends} == {op.output.dtype}
         return (Arithmetic(output.type, op.function, output.clamp), numbers) if same else None
+    if op.function == "div" and fixed:
+        dividend, divisor, result = (np.float64(value.q.scale) for value in ends)
+        with np.errstate(all="ignore"):
+            mantissa, exponent = map(int, quantize_multiplier(dividend / (divisor * result)))
+        return Quotient(output, lookup), numbers | {"mantissa": mantissa, "exponent": exponent}
     if op.function in ThroughFloat.FUNCTIONS and op.rounding is ops.Rounding.FLOAT and not fixed:
         scales = zip(("first_scale", "second_scale", "scale"), ends, strict=True)
         return ThroughFloat(output, lookup, op.function), numbers | {name: float_bits(v.q.scale) for name, v in scales}
     return None
+
+
+def _relation(op: ops.Binary, context: Context) -> Choice:
+    if op.input.dtype.kind == "f":
+        return None
+    if not any(map(is_quantized, op.inputs)):
+        return Relation(op.function, Type.of(op.input.dtype)), {}
+    if not all(map(is_quantized, op.inputs)):
+        return None
+    numbers: Numbers = {}
+    for name, value in zip(OPERANDS, op.inputs, strict=False):
+        mantissa, exponent = map(int, quantize_multiplier(value.q.scale))
+        fields = {"zero_point": context.zero_point(value), "scale": float_bits(value.q.scale), "mantissa": mantissa}
+        fields |= {"left": max(exponent, 0), "right": max(-exponent, 0)}
+        numbers |= {f"{name}_{field}": number for field, number in fields.items()}
+    is_fixed = op.rounding is ops.Rounding.INTEGER and op.input.dtype.itemsize == 1
+    return Relation(op.function, "fixed" if is_fixed else "real"), numbers
 
 
 def _product(op: ops.Binary, output: Output, lookup: bool, numbers: Numbers, context: Context) -> Choice:

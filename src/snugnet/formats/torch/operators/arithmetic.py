@@ -18,7 +18,7 @@ from snugnet.ir.ops.arithmetic import BinaryFunction, Reduction, UnaryFunction
 Dims = int | Sequence[int] | None
 
 _EXACT_UNARY: dict[str, UnaryFunction] = {
-    "abs": "abs", "ceil": "ceil", "floor": "floor", "neg": "neg", "relu": "relu", "round": "round", "sign": "sign",
+    "ceil": "ceil", "floor": "floor", "neg": "neg", "relu": "relu", "round": "round", "sign": "sign",
     "square": "square", "logical_not": "not",
 }  # fmt: skip
 _REAL_UNARY: dict[str, UnaryFunction] = {

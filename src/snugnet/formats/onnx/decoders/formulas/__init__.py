@@ -26,6 +26,11 @@ def defines(*op_types: str) -> Callable[[F], F]:
     return register
 
 
+def defined_types() -> list[str]:
+    import_all(__name__)
+    return list(_FORMULAS)
+
+
 def formula_of(op_type: str) -> Formula | None:
     import_all(__name__)
     return _FORMULAS.get(op_type)

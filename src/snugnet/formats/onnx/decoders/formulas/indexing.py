@@ -77,7 +77,8 @@ def _one_hot(make: Builder, node: Node) -> Value:
     indices, depth, axis = make.cast(node.input(), np.int64), int(node.scalar(1, -1)), node.integer("axis", -1)
     if node.opset >= 11:
         # This adds the depth to a negative index.
-        indices = make.binary("sub", indices, make.binary("mul", make.unary("clip", indices, -1, 0), depth))
+        sign = make.binary("minimum", make.binary("maximum", indices, -1), 0)
+        indices = make.binary("sub", indices, make.binary("mul", sign, depth))
     off, on = (make.take(node.input(2), position, 0) for position in (0, 1))
     return indexing.one_hot(make, indices, depth, node.from_front(axis, 1), on, off)
 

@@ -1,0 +1,63 @@
+"""Ranking and scattering in the forms that TFLite has."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from snugnet.ir import is_quantized, ops
+from snugnet.ir.composed.indexing import compare, select
+from snugnet.ir.orders import inverse
+from snugnet.passes.engine import Declined, Editor, Outcome, Rule, rule
+from snugnet.passes.spectra import spell_fourier
+
+
+@rule(ops.TopK)
+def rank_stored_values(op: ops.TopK, edit: Editor) -> Outcome:
+    """Dequantising keeps the order, so only the values that are kept need it."""
+    source = op.input.producer
+    if not isinstance(source, ops.Dequantize) or not is_quantized(source.input) or not op.largest:
+        return None
+    if not source.input.q.per_tensor or source.input.q.scale == 0:
+        return None
+    edit.make.emit(early := op.clone(source.inputs))
+    values, indices = early.outputs
+    return edit.replace_each(op, [ops.Dequantize([values], rounding=op.rounding), ops.Identity([indices])])
+
+
+@rule(ops.TopK)
+def plain_top_k(op: ops.TopK, edit: Editor) -> Outcome:
+    """The greatest values along the last axis, with int32 indices."""
+    rank, make, x = op.input.type.rank, edit.builder(op), op.input
+    if rank is None or (op.largest and op.axis == rank - 1 and op.index_type == "int32"):
+        return None
+    if not op.largest and x.dtype.kind != "f":
+        return Declined("the least of integers are not the greatest of their negations")
+    order = [*(axis for axis in range(rank) if axis != op.axis), op.axis]
+    x = x if op.axis == rank - 1 else make.transpose(x, order)
+    plain = ops.TopK([x if op.largest else make.unary("neg", x)], count=op.count, axis=rank - 1, index_type="int32")
+    make.emit(plain)
+    values, indices = (each if op.axis == rank - 1 else make.transpose(each, inverse(order)) for each in plain.outputs)
+    results = values if op.largest else make.unary("neg", values), make.cast(indices, op.index_type)
+    return edit.replace_each(op, [ops.Identity([value]) for value in results])
+
+
+@rule(ops.ScatterNd)
+def scatter_onto_zeros(op: ops.ScatterNd, edit: Editor) -> Outcome:
+    """TFLite's scatter sums its updates in a tensor of zeros. Their count in each cell says which are replaced."""
+    data, indices, updates = op.inputs
+    if op.combine == "add" and data.data is not None and not data.data.any() and indices.dtype == np.int32:
+        return None
+    if op.combine not in ("add", "replace") or data.quant or not (data.type.is_static and updates.type.is_static):
+        return Declined("only a sum or a replacement of plain numbers, with fixed sizes, can be made from it")
+    make = edit.builder(op)
+    zeros, places = make.constant(np.zeros(data.sizes, data.dtype)), make.cast(indices, np.int32)
+    placed = make.emit(ops.ScatterNd([zeros, places, updates], combine="add"))
+    if op.combine == "add":
+        return make.finish(make.binary("add", data, placed))
+    counts = make.emit(ops.ScatterNd([zeros, places, make.constant(np.ones(updates.sizes, data.dtype))], combine="add"))
+    return make.finish(select(make, compare(make, "greater", counts, 0), placed, data))
+
+
+INDEXING_RULES: list[Rule[Any]] = [rank_stored_values, plain_top_k, scatter_onto_zeros, spell_fourier]
