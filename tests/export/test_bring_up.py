@@ -3,11 +3,13 @@
 import hashlib
 import json
 import re
+from pathlib import Path
 
 import pytest
 from support import bare
 from support.cli import refusal, succeeds
 from support.native import model_of
+from support.shared import model_path
 
 import snugnet
 from snugnet.errors import InputError
@@ -60,6 +62,47 @@ def test_the_self_test_passes(text, compiler, tmp_path):
     snugnet.export(model_of(text), cpu="host", self_test=True).save(tmp_path)
 
     assert run(tmp_path, SELF_TEST, compiler) == "0"
+
+
+@pytest.mark.parametrize("name", ["mlperf_kws_int8", "tflm_dtln_lstm_int8"])
+def test_the_options_hold_with_state_and_in_the_least_ram(name, tmp_path):
+    """On an emulated Cortex-M4, where the layers take turns and the input and the output lie in the arena."""
+    bare.require_for("cortex-m4")
+    settings = {"self_test": True, "hooks": True, "section": ".text.model", "package": "platformio"}
+    model = snugnet.load(model_path(f"{name}.tflite"))
+    snugnet.export(model, cpu="cortex-m4", prefer="memory", io_in_arena=True, **settings).save(tmp_path)
+    (tmp_path / "main.c").write_text(r"""
+        #include "model.h"
+        #include "system_calls.h"
+        static _Alignas(64) uint8_t arena[MODEL_ARENA_BYTES];
+        static int inside = -1, faults, entered[MODEL_LAYER_COUNT];
+        void model_before_layer(int layer) { faults += inside != -1, inside = layer, entered[layer]++; }
+        void model_after_layer(int layer) { faults += inside != layer, inside = -1; }
+        int main(void) {
+            void *outputs[] = {arena + MODEL_OUTPUT0_OFFSET};
+            model_init(arena);
+        #ifdef MODEL_STATE_BYTES
+            static _Alignas(64) uint8_t state[MODEL_STATE_BYTES];
+            faults += model_self_test(arena, state, outputs);
+        #else
+            faults += model_self_test(arena, outputs);
+        #endif
+            for (int layer = 0; layer < MODEL_LAYER_COUNT; layer++) faults += !entered[layer];
+            return faults != 0;
+        }
+    """)
+    flags = (
+        "-mcpu=cortex-m4",
+        "-O1",
+        "-nostdlib",
+        "-ffreestanding",
+        "-Iinclude",
+        "-I",
+        Path(bare.__file__).with_name("harness"),
+    )
+
+    bare.call("arm-none-eabi-gcc", *flags, "main.c", "-Llib", "-lsnugnet_model", "-lgcc", folder=tmp_path)
+    bare.call("qemu-arm", "-cpu", "max", "a.out", folder=tmp_path)
 
 
 def test_the_self_test_notices_damaged_weights(tmp_path):

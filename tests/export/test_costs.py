@@ -56,6 +56,18 @@ def test_a_report_shares_out_what_the_export_takes(tmp_path):
     assert "unknown CPU" in refusal("report", path, "--cpu", "z80")
 
 
+def test_a_report_takes_the_choices_of_export(tmp_path):
+    snugnet.save(model := model_of(NETWORK), path := tmp_path / "network.tflite")
+    least = snugnet.export(model, cpu="rv32imc", prefer="memory", io_in_arena=True)
+
+    printed = succeeds("report", path, "--cpu", "rv32imc", "--prefer", "memory", "--io-in-arena", "--json")
+
+    firmware = json.loads(printed)["firmware"]
+    assert (firmware["arena_bytes"], firmware["io_bytes"]) == (least.arena_bytes, 0)
+    assert all(0 < layer["ram_bytes"] <= least.arena_bytes and layer["instructions"] for layer in firmware["layers"])
+    assert "need a CPU" in refusal("report", path, "--ram", "64K")
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -142,7 +142,7 @@ class Header:
                     "void *arena, void *state",
                     [reset, f"{name}_step(arena, state, inputs, outputs);", reset],
                 )
-            yield test.declarations(name, parameters, run)
+            yield test.declarations(name, parameters, run, bool(self.image.end_offsets))
 
     def _guard(self) -> str:
         """Only the first need that is not met is named, since the later ones follow from it."""

@@ -45,7 +45,7 @@ class SelfTest(NamedTuple):
         for role, arrays in (("input", self.inputs), ("output", self.outputs)):
             yield from ((f"{name}_test_{role}{number}", array) for number, array in enumerate(arrays))
 
-    def declarations(self, name: str, parameters: str, run: Sequence[str]) -> str:
+    def declarations(self, name: str, parameters: str, run: Sequence[str], in_arena: bool) -> str:
         """`parameters` come before the outputs, and the statements `run` run the model once on `inputs`."""
         prefix, externs, spoil, compare = name.upper(), [], [], []
         for symbol, _ in self.arrays(name):
@@ -64,8 +64,15 @@ class SelfTest(NamedTuple):
                 f"    wrong += {_differs(array, tolerance)};",
                 "}",
             ]
-        inputs = ", ".join(f"{name}_test_input{n}" for n in range(len(self.inputs))) or "0"
-        body = [f"const void *inputs[] = {{{inputs}}};", "long n, wrong = 0;", *spoil, *run, *compare, "return wrong;"]
+        places, copy = [f"{name}_test_input{n}" for n in range(len(self.inputs))], []
+        for n, stored in enumerate(places if in_arena else ()):
+            places[n] = f"(uint8_t *)arena + {prefix}_INPUT{n}_OFFSET"
+            copy += [
+                f"for (n = 0; n < {prefix}_INPUT{n}_BYTES; n++)",
+                f"    ({places[n]})[n] = ((const uint8_t *){stored})[n];",
+            ]
+        start = [f"const void *inputs[] = {{{', '.join(places) or 0}}};", "long n, wrong = 0;"]
+        body = [*start, *spoil, *copy, *run, *compare, "return wrong;"]
         return "\n".join(
             [
                 *externs,

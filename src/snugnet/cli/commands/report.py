@@ -6,6 +6,7 @@ import click
 
 from snugnet import files
 from snugnet.cli import completion, options, output
+from snugnet.cli.sizes import parse_size
 
 
 @click.command()
@@ -16,20 +17,28 @@ from snugnet.cli import completion, options, output
     shell_complete=completion.cpus,
     help="Add each layer's flash, RAM and instructions in an export for this CPU, such as cortex-m4.",
 )
+@click.option("--ram", metavar="SIZE", callback=parse_size, help="With --cpu: as for export.")
+@click.option("--io-in-arena", is_flag=True, help="With --cpu: as for export.")
 @options.require_npu
 @options.as_json
 @click.option("--html", type=options.OUTPUT, help="Write an interactive page, with what optimize would change.")
 @click.option("--profile", is_flag=True, help="With --html: measure each layer's time on this CPU.")
-@options.prefer
+@click.option(
+    "--prefer",
+    type=click.Choice(["speed", "balance", "memory"]),
+    help="With --cpu: as for export. With --html: as for optimize.",
+)
 def command(
     source: Path,
     target: str,
     cpu: str | None,
+    ram: int | None,
+    io_in_arena: bool,
     require_npu: bool,
     as_json: bool,
     html: Path | None,
     profile: bool,
-    prefer: str,
+    prefer: str | None,
 ) -> None:
     """Show where each operator of MODEL runs and why, and its pads, MACs and memory."""
     from snugnet.formats import load
@@ -37,13 +46,13 @@ def command(
     from snugnet.targets import find_target
     from snugnet.targets.outlook import Outlook, require_an_npu
 
-    if html is None and (profile or prefer != "speed"):
-        raise click.UsageError("--profile and --prefer apply to the page that --html writes.")
+    if html is None and (profile or (cpu is None and prefer == "memory")):
+        raise click.UsageError("--profile and --prefer apply to the page that --html writes; --prefer also to --cpu.")
     found = find_target(target)
     if require_npu:
         require_an_npu(found)
     model = load(source)
-    result = report(model, target=found, prefer=prefer, profile=profile, cpu=cpu)
+    result = report(model, target=found, prefer=prefer, profile=profile, cpu=cpu, ram=ram, io_in_arena=io_in_arena)
     if html is not None:
         files.write_bytes(html, result.to_html(title=source.name).encode())
     if as_json:

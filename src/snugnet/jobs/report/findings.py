@@ -66,7 +66,8 @@ class Subject:
     target: Target
     prefer: str
     profile: bool
-    cpu: str | None = None
+    export: dict[str, Any] | None = None
+    """The keywords of `export`, if a CPU was named."""
 
 
 @dataclass(frozen=True, repr=False)

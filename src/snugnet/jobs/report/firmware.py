@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from snugnet.ir import Model
 
@@ -27,10 +28,10 @@ class FirmwareReport:
     layers: tuple[LayerCost, ...]
 
     @classmethod
-    def of(cls, model: Model, cpu: str) -> FirmwareReport:
+    def of(cls, model: Model, settings: Mapping[str, Any]) -> FirmwareReport:
         from snugnet.jobs.export import export
 
-        exported = export(model, cpu=cpu)
+        exported = export(model, **settings)
         layers = tuple(exported.layers)
         ram = exported.arena_bytes, exported.state_bytes, exported.io_bytes, exported.stack_bytes
         instructions = sum(layer.instructions for layer in layers)

@@ -54,7 +54,7 @@ def survey(outlook: Outlook, subject: Subject) -> Findings:
         fallbacks=fallbacks,
         notes=(*notes, *_target_notes(model, outlook)),
         subject=subject,
-        firmware=None if subject.cpu is None else FirmwareReport.of(model, subject.cpu),
+        firmware=None if subject.export is None else FirmwareReport.of(model, subject.export),
     )
 
 
