@@ -51,22 +51,22 @@ class Reader(quantization.CalibrationDataReader):
         return next(self.feeds, None)
 
 
-def by_onnx_runtime(path, name, images):
+def by_onnx_runtime(path, name, images, opset=13, **settings):
     """With batch norms folded first and a scale for each channel, which needs opset 13."""
     model = onnx.load(path)
     constants = {tensor.name for tensor in model.graph.initializer}
     for value in [value for value in model.graph.input if value.name in constants]:
         model.graph.input.remove(value)
     model.ir_version = max(model.ir_version, 7)
-    if model.opset_import[0].version < 13:
-        model = onnx.version_converter.convert_version(model, 13)
+    if model.opset_import[0].version < opset:
+        model = onnx.version_converter.convert_version(model, opset)
     with tempfile.TemporaryDirectory() as folder:
         source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.optimized_model_filepath, options.log_severity_level = str(source), 3
         onnxruntime.InferenceSession(model.SerializeToString(), options)
-        quantization.quantize_static(source, result, Reader(name, images), per_channel=True)
+        quantization.quantize_static(source, result, Reader(name, images), per_channel=True, **settings)
         return result.read_bytes()
 
 

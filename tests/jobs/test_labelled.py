@@ -1,6 +1,7 @@
 """The forms of data that `evaluate` reads."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -155,6 +156,17 @@ REALS = PIXELS / np.float32(255)
 def test_arrays_and_iterables_in_any_form(data):
     scores = evaluate(data)
     assert (scores.count, scores.top1, scores.unreadable) == (5, 1, ())
+
+
+def test_an_open_first_axis_is_a_batch_or_with_one_label_a_sequence():
+    resizable = colour_classifier()
+    [image] = resizable.graph.inputs
+    image.type = replace(image.type, resizable=frozenset({0}))
+    assert snugnet.evaluate(resizable, (PIXELS, LABELS)).count == 5
+
+    averaging = model("x = input : f32[T,3]\ny = mean x axes=(0,)\nreturn y")
+    scores = snugnet.evaluate(averaging, [(np.eye(3, dtype=np.float32)[[n, n, 0]], n) for n in (1, 2)])
+    assert (scores.count, scores.top1) == (2, 1)
 
 
 def test_a_data_loader_and_its_data_set():

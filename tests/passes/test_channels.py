@@ -1,5 +1,6 @@
 """Removing constant and unread channels keeps every output, in each runtime against itself."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -82,6 +83,17 @@ def test_a_layer_keeps_a_multiple_and_an_open_batch():
 
     assert narrowed(before, 6).graph.ops[0].output.shape == ("N", 6, 6, 12)
     assert macs(narrowed(before, 16)) == macs(before)
+
+
+def test_weights_of_four_bits_stay_packed():
+    before = chain(False, 0)
+    for op in before.graph:
+        op.weights.data //= 19
+        op.weights.type = replace(op.weights.type, quant=replace(op.weights.q, bits=4))
+
+    after = snugnet.load(to_bytes(snugnet.optimize(before).model))
+
+    assert [(op.weights.q.bits, op.weights.shape[0]) for op in after.graph] == [(4, 8), (4, 5)]
 
 
 def test_channels_first_and_flattened():

@@ -228,6 +228,9 @@ class _Reader:
         labels = label if _rows(label) == count else [label] * count if is_file or label is None else None
         if count == 1:
             yield Example(name, tuple(parts), label if labels is None else labels[0])
+        elif labels is None and fits(parts[0].shape, self.inputs[0]):
+            # With one label, an open first axis is a sequence.
+            yield Example(name, tuple(parts), label)
         elif labels is None or any(len(part) != count for part in parts):
             yield Unreadable(name, f"{name} is a batch of {count}, but does not have that many of each input and label")
         else:
@@ -235,7 +238,7 @@ class _Reader:
                 yield Example(f"{name}[{index}]", tuple(part[index, ...] for part in parts), labels[index])
 
     def _is_stack(self, array: Any) -> bool:
-        shape, wanted = tuple(np.shape(array)), self.inputs[0].shape
+        shape, wanted = tuple(np.shape(array)), self.inputs[0].type.open_shape
         if wanted is None or not shape:
             return False
         has_batch = bool(wanted) and (wanted[0] == 1 or not isinstance(wanted[0], int))

@@ -60,7 +60,8 @@ def picked_quant(quant: Quant | None, channels: Array, axis: int) -> Quant | Non
     """The quantisation of these channels, once they lie along `axis`."""
     if quant is None or quant.per_tensor:
         return quant
-    return Quant.of(np.take(quant.scales, channels), np.take(quant.zero_points, channels), axis)
+    picked = Quant.of(np.take(quant.scales, channels), np.take(quant.zero_points, channels), axis)
+    return replace(picked, bits=quant.bits)
 
 
 def transposed_quant(quant: Quant | None, order: Sequence[int], rank: int | None = None) -> Quant | None:

@@ -51,7 +51,7 @@ def read_tensor(index: int, name: str, table: Table, stored: Array | None) -> tu
     value = Value(name, TensorType(dtype, shape, None, resizable if stored is None else frozenset()))
     check_tensor(value)
     if quant := _quant(name, table["quantization"], dtype, shape):
-        value.type = replace(value.type, quant=quant)
+        value.type = replace(value.type, quant=replace(quant, bits=4) if is_int4 else quant)
     record = value.source = TensorRecord(index, table, name, value.type)
     if stored is None:
         return value, record

@@ -144,7 +144,7 @@ def _operands(like: Weighted, source: Value, weights: Array, bias: Array, edit: 
         most = 7 if old.array.min() >= -8 and old.array.max() <= 7 else 127
         scales = np.maximum(np.abs(rows).max(1) / most, least)
         is_each = not old.q.per_tensor or isinstance(like, ops.Conv)
-        quant, limits = Quant.of(scales if is_each else scales.max(), 0, axis), (-most, most)
+        quant, limits = replace(Quant.of(scales if is_each else scales.max(), 0, axis), bits=old.q.bits), (-most, most)
     scales, zero_points = quant.broadcast(weights.ndim)
     stored = (np.rint(weights / scales) + zero_points).clip(*limits).astype(old.dtype)
     steps = np.array(quant.scales) * source.q.scale

@@ -11,6 +11,7 @@ from snugnet.ir import Array, Quant, Value, is_quantized, ops
 from snugnet.passes.engine import Declined, Editor, Outcome, rule
 from snugnet.passes.legalise.emit import MOST_PIECES, is_image_op, joined
 from snugnet.passes.legalise.filters import MOST_WEIGHTS
+from snugnet.passes.spelling.resizes import whole_shares
 from snugnet.reference.quantization import rescales
 from snugnet.reference.resize import float_taps
 
@@ -72,16 +73,8 @@ def _with_new_height(op: ops.Resize, edit: Editor) -> Value:
 
 
 def _shares(op: ops.Resize, axis: int) -> tuple[Array, int]:
-    """An [output, input] matrix of whole numbers, and the sum of each row: whichever is nearest to the true shares."""
     size, count = op.input.sizes[axis + 1], op.output.sizes[axis + 1]
-    low, high, share = float_taps(op, axis, size, count)
-    share = np.where(low == high, 0, share).astype(np.float64)
-    wholes = np.arange(255 if op.input.dtype == np.uint8 else 127, 63, -1)[:, np.newaxis]
-    whole = int(wholes[np.abs(np.rint(share * wholes) / wholes - share).max(1).round(5).argmin(), 0])
-    matrix, upper = np.zeros((count, size), np.int64), np.rint(share * whole).astype(np.int64)
-    matrix[np.arange(count), low] = whole - upper
-    matrix[np.arange(count), high] += upper
-    return matrix, whole
+    return whole_shares(float_taps(op, axis, size, count), size, 255 if op.input.dtype == np.uint8 else 127)
 
 
 def _blended(op: ops.Resize, cells: Value, matrix: Array, whole: int, edit: Editor, is_last: bool) -> Value:

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from snugnet.consumers.micro_kernels import MOST_JOINED
-from snugnet.ir import Quant, Value
+from snugnet.ir import Array, Quant, Value
 from snugnet.ir.builder import Builder
 from snugnet.ir.ops import Activation, FullyConnected, Resize
 from snugnet.passes.clamps import has_one_scale
@@ -52,21 +52,29 @@ def resize_by_products(op: Resize, edit: Editor) -> Outcome:
     return make.finish(make.transpose(higher, (0, 3, 1, 2)))
 
 
+def whole_shares(taps: Taps, size: int, limit: int = _LIMIT) -> tuple[Array, int]:
+    """An [output, input] matrix of whole numbers up to `limit`, and the sum of each row, which keeps a flat image flat.
+
+    The sum is whichever brings them nearest to the true shares.
+    """
+    shares, outputs = np.where(taps.low == taps.high, 0, taps.weight).astype(np.float64), range(len(taps.low))
+    totals = np.arange(limit // 2 + 1, limit + 1)
+    total = int(totals[np.abs(np.rint(np.outer(totals, shares)) / totals[:, None] - shares).max(1).argmin()])
+    matrix, highs = np.zeros((len(outputs), size), np.uint8), np.rint(shares * total).astype(np.uint8)
+    matrix[outputs, taps.high] = highs
+    matrix[outputs, taps.low] += total - highs
+    return matrix, total
+
+
 def _along_last_axis(make: Builder, x: Value, taps: Taps, like: Value) -> Value:
     size, count = x.sizes[-1], len(taps.low)
-    shares = np.where(taps.low == taps.high, 0, taps.weight).astype(np.float64)
-    if size == count and not shares.any() and np.array_equal(taps.low, range(size)) and x.quant == like.quant:
+    matrix, total = whole_shares(taps, size)
+    if size == count and (matrix.diagonal() == total).all() and x.quant == like.quant:
         return x
-    # Whole weights whose sum is the inverse of their scale, so that a flat image stays flat.
-    totals = np.arange(_LIMIT // 2 + 1, _LIMIT + 1)
-    total = int(totals[np.abs(np.rint(np.outer(totals, shares)) / totals[:, None] - shares).max(1).argmin()])
-    matrix, highs = np.zeros((count, size), np.int8), np.rint(shares * total).astype(np.int8)
-    matrix[range(count), taps.high] = highs
-    matrix[range(count), taps.low] += total - highs
     pieces = []
     for outputs in np.array_split(range(count), min(math.ceil(size / _INPUTS_PER_PRODUCT), MOST_JOINED, count)):
         read = range(int(taps.low[outputs].min()), int(taps.high[outputs].max()) + 1)
-        weights = make.constant(matrix[outputs, read.start : read.stop], quant=Quant.of(1 / total))
+        weights = make.constant(matrix[outputs, read.start : read.stop], np.int8, quant=Quant.of(1 / total))
         sums = Quant.of(x.q.scale * weights.q.scale)
         bias = make.constant(np.zeros(len(outputs)), np.int64 if x.dtype == np.int16 else np.int32, sums)
         pieces.append(make.emit(FullyConnected([make.cut(x, {3: read}), weights, bias], keep_dims=True), like))
