@@ -25,7 +25,6 @@ from snugnet.ir.ops import (
     Rounding,
     ShapeOf,
 )
-from snugnet.ir.types import value_range
 from snugnet.passes.activations import recognise_activation
 from snugnet.passes.clamps import clamp, clamp_bounds, fuse_activation, has_one_scale, stored_number
 from snugnet.passes.constants import FILE_CONSTANT_RULES
@@ -102,18 +101,24 @@ def absorb_quantize(quantize: Quantize, edit: Editor) -> Outcome:
     if stored := _quantised_source(real):
         if _same_parameters(stored, result) and stored.dtype.itemsize <= 2:
             return edit.forward(result, stored)
-        return edit.update(quantize, input=stored) if _are_bytes(stored, result) else None
+        return (
+            edit.update(quantize, input=stored)
+            if _are_bytes(stored, result) or all(map(_is_computable, (stored, result)))
+            else None
+        )
     readers = [reader for value in op.outputs for reader in value.uses]
     if any(map(edit.is_output, op.outputs)) or not all(isinstance(reader, Quantize) for reader in readers):
         return Declined(f"{op.label} stays in float, as its result is needed in float too", op)
     if op.selects_cells:
         return _hoist(quantize, op, readers, edit)
-    if not _are_bytes(result):
+    if not _is_computable(result):
         return Declined(f"{op.label} stays in float, as its result is quantised to {result.dtype}", op)
     if (bounds := clamp_bounds(op)) and bounds[0] <= bounds[1] and _quantised_source(op.input) is None:
         unclamped = _quantised_like(result, op.input, edit)
         return edit.replace(quantize, clamp(unclamped, bounds, Rounding.FLOAT))
-    collapsed = _quantised_layer(op, result, edit) if isinstance(op, Weighted) else _quantised_function(op, edit)
+    collapsed = (
+        _quantised_layer(op, result, edit) if isinstance(op, Weighted) else _quantised_function(op, result, edit)
+    )
     if isinstance(collapsed, str):
         return Declined(f"{op.label} stays in float, as {collapsed}", op)
     activation = collapsed.fused_activation
@@ -127,6 +132,19 @@ def absorb_quantize(quantize: Quantize, edit: Editor) -> Outcome:
 
 def _are_bytes(*values: Value) -> bool:
     return all(value.dtype.kind in "iu" and value.dtype.itemsize == 1 for value in values)
+
+
+def _is_computable(value: Value) -> bool:
+    """Whether integer kernels take such an activation: 8 bits, or 16 that are symmetric."""
+    return _are_bytes(value) or (value.dtype == np.int16 and not any(value.q.zero_points))
+
+
+def _suits(stored: Value, result: Value) -> bool:
+    return _is_computable(stored) and stored.dtype.itemsize == result.dtype.itemsize
+
+
+def _kind_of(result: Value) -> str:
+    return "an 8-bit tensor with one scale" if _are_bytes(result) else "a symmetric 16-bit tensor with one scale"
 
 
 def _quantised_like(model: Value, real: Value, edit: Editor, before: Op | None = None) -> Value:
@@ -161,7 +179,7 @@ def _hoist(quantize: Quantize, op: Op, readers: list[Op], edit: Editor) -> Outco
     return Applied()
 
 
-def _quantised_function(op: Op, edit: Editor) -> Op | str:
+def _quantised_function(op: Op, result: Value, edit: Editor) -> Op | str:
     """`op` on quantised inputs, or why there is no such operator."""
     if op.int8_form is Int8Form.NONE:
         return "it has no quantised form"
@@ -170,8 +188,8 @@ def _quantised_function(op: Op, edit: Editor) -> Op | str:
         stored = _quantised_source(value)
         if stored is None and isinstance(op, Binary):
             stored = _exactly_quantised(value, op, edit)
-        if stored is None or not _are_bytes(stored):
-            return f"its input {value.name!r} is not an 8-bit tensor with one scale"
+        if stored is None or not _suits(stored, result):
+            return f"its input {value.name!r} is not {_kind_of(result)}"
         inputs.append(stored)
     return op.clone(inputs, rounding=Rounding.FLOAT)
 
@@ -179,12 +197,12 @@ def _quantised_function(op: Op, edit: Editor) -> Op | str:
 def _exactly_quantised(constant: Value, op: Op, edit: Editor) -> Value | None:
     """A float constant whose cells are 0, m and −m, in the type of the other input of `op`."""
     partner = next(filter(None, map(_quantised_source, op.inputs)), None)
-    if partner is None or constant.data is None or not _are_bytes(partner):
+    if partner is None or constant.data is None or not _is_computable(partner):
         return None
     magnitude = np.abs(constant.data).max(initial=0) or 1
     if not np.isfinite(magnitude) or not np.isin(np.abs(constant.data), (0, magnitude)).all():
         return None
-    middle = int(value_range(partner.dtype)[0]) + 128
+    middle = 128 * (partner.dtype == np.uint8)
     stored = (np.sign(constant.data) + middle).astype(partner.dtype)
     return edit.constant(constant.name, stored, Quant.of(magnitude, middle))
 
@@ -192,8 +210,10 @@ def _exactly_quantised(constant: Value, op: Op, edit: Editor) -> Value | None:
 def _quantised_layer(layer: Weighted, result: Value, edit: Editor) -> Op | str:
     """`layer` on quantised inputs, or why there is no such operator."""
     source, weights = _quantised_source(layer.input), dequantised(layer.weights)
-    if source is None or not _are_bytes(source):
-        return "its input is not an 8-bit tensor with one scale"
+    if source is None or not _suits(source, result):
+        return f"its input is not {_kind_of(result)}"
+    if source.dtype == np.int16 and weights is not None and (weights.dtype != np.int8 or any(weights.q.zero_points)):
+        return "its weights are not symmetric int8, which 16-bit activations need"
     if weights is None or not _are_bytes(weights) or not weights.type.is_static:
         return "its weights are not quantised to 8 bits"
     collapsed = layer.clone([source, weights], rounding=Rounding.FLOAT)
@@ -209,20 +229,21 @@ def _quantised_layer(layer: Weighted, result: Value, edit: Editor) -> Op | str:
 
 
 def _accumulator_bias(bias: Value, quant: Quant, result: Value, edit: Editor) -> Value | str:
-    """The bias as int32 in the accumulator's scale: the file's own tensor where it is that, or else a new one."""
+    """The bias as integers in the accumulator's scale: the file's own tensor where it is that, or else a new one."""
     real, stored = real_constant(bias), dequantised(bias)
     if real is None:
         return "its bias is not constant"
     scales = np.array(quant.scales)
-    if stored is not None and stored.dtype == np.int32 and real.ndim == 1 and not any(stored.q.zero_points):
+    dtype, limit = (np.int32, 2**30) if _are_bytes(result) else (np.int64, 2**31)
+    if stored is not None and stored.dtype == dtype and real.ndim == 1 and not any(stored.q.zero_points):
         own = stored.q.scales
         if len(own) == len(scales) and np.allclose(own, scales, rtol=_BIAS_SCALE_TOLERANCE, atol=0):
             return stored
     real = real.reshape(-1)
     steps = np.rint(np.divide(real, scales, out=np.zeros_like(real), where=scales > 0))
-    if not np.all((np.abs(steps) < 2**30) & (np.abs(steps * scales - real) <= result.q.scale / 2)):
+    if not np.all((np.abs(steps) < limit) & (np.abs(steps * scales - real) <= result.q.scale / 2)):
         return "its bias cannot be held in the scale of its sums"
-    return edit.constant(bias.name, steps.astype(np.int32), quant)
+    return edit.constant(bias.name, steps.astype(dtype), quant)
 
 
 QDQ_RULES: list[Rule[Any]] = [

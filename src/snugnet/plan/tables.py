@@ -8,7 +8,7 @@ import numpy as np
 
 from snugnet.ir import Array, Graph, Op, Value, is_quantized, ops
 from snugnet.passes.engine import apply_rules
-from snugnet.plan.wide_functions import needs_no_table
+from snugnet.plan.wide_functions import is_widening, needs_no_table
 from snugnet.reference import evaluate_op
 from snugnet.reference.movement import concat_part
 from snugnet.reference.quantization import activated, carried, rescales
@@ -40,7 +40,7 @@ def tabulate(graph: Graph) -> None:
         _requantize_first(graph, op)
     functions: dict[Value, tuple[Value, Array]] = {}
     for op in graph:
-        if op.inputs and op.input not in functions and needs_no_table(op):
+        if functions.keys().isdisjoint(op.inputs) and needs_no_table(op):
             continue
         found = _as_function(op, functions)
         if found is None:
@@ -48,7 +48,7 @@ def tabulate(graph: Graph) -> None:
         root, entries = functions[op.output] = found
         if (
             op.input is root
-            and isinstance(op, ops.Dequantize | ops.Cast | ops.Identity | Table)
+            and (isinstance(op, ops.Dequantize | ops.Cast | ops.Identity | Table) or is_widening(op))
             and op.output.dtype.itemsize > 1
         ):
             continue

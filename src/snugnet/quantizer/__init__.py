@@ -95,12 +95,12 @@ def _prepare(
     graph: Graph, samples: list[Sample], format: Format, settings: Settings
 ) -> tuple[set[Op], set[Op], list[str]]:
     """Rewrite the float graph. Gives the operators that stay in float, those that take 16 bits, and warnings."""
-    kept, front, warnings = named_operators(graph, settings.keep_float), front_operators(graph, samples), []
+    front, warnings = front_operators(graph, samples), []
     equalise(graph, samples)
     wide = smooth(graph, samples) | around_norms(graph)
-    if not settings.quantized_io:
-        kept |= front | spread_outputs(graph, samples)
-    elif front:
+    kept = set() if settings.quantized_io else front | spread_outputs(graph, samples)
+    kept |= named_operators(graph, settings.keep_float)
+    if settings.quantized_io and front:
         wide |= front
         warnings += [advice.FRONT_IN_8_BITS] * (settings.precision == "int8")
     if format == "onnx":

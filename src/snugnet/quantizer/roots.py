@@ -7,20 +7,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from snugnet.data import Sample
-from snugnet.ir import Array, Graph, Op
+from snugnet.ir import Array, Graph, Op, Value
 from snugnet.ir.ops import Binary, Unary
 from snugnet.passes.engine import Editor, Outcome, apply_rules, rule
 from snugnet.passes.operands import Weighted
 from snugnet.quantizer.running import probe
 
-_WIDEST_RATIO = 200
-"""Of the greatest operand to the least that is told apart. Below that, tables of the inverse root fail."""
+_RATIO_PER_PASS = 100
+"""Of the greatest operand to the least that one inverse root tells apart. Below that, its tables fail."""
 _MOST_FLOORED = 0.02
 """The share of an operand's positive cells that may lie below the least."""
 
 
-def _operand(op: Op) -> int | None:
-    return {"div": 1, "sqrt": 0, "rsqrt": 0, "reciprocal": 0}.get(op.kind) if op.output.dtype == np.float32 else None
+def _operand(op: Op) -> Value | None:
+    position = {"div": 1, "sqrt": 0, "rsqrt": 0, "reciprocal": 0}.get(op.kind)
+    if position is None or op.output.dtype != np.float32 or op.inputs[position].data is not None:
+        return None
+    return op.inputs[position]
 
 
 def _extent(x: Array) -> Array:
@@ -29,23 +32,23 @@ def _extent(x: Array) -> Array:
 
 
 def use_inverse_roots(graph: Graph, samples: Sequence[Sample], kept_float: set[Op]) -> set[Op]:
-    """Rewrite in place those whose operand is positive and of modest range. Gives the operators that need 16 bits."""
-    operands = {
-        op: op.inputs[n] for op in graph if op.outputs and op not in kept_float and (n := _operand(op)) is not None
-    }
-    probes = {op: (value, _extent) for op, value in operands.items() if value.data is None}
+    """Rewrite in place those whose operand is positive and within reach. Gives the operators that need 16 bits."""
+    probes = {op: (value, _extent) for op in graph if op not in kept_float and (value := _operand(op))}
     extents = probe(graph, samples, probes, "Measuring divisors")
-    floors = {op: float(found[:, 2].max()) / _WIDEST_RATIO for op, found in extents.items()}
-    suited = {op for op, found in extents.items() if found[:, 0].min() >= 0 and found[:, 1].min() >= floors[op] > 0}
-    before, wide = set(graph), set[Op]()
+    spans = {op: (found[:, 1].min(), found[:, 2].max()) for op, found in extents.items() if found[:, 0].min() >= 0}
+    suited = {op: (low, high) for op, (low, high) in spans.items() if 0 < high <= low * _RATIO_PER_PASS**2}
+    before, wide = set(graph), {each for op, (value, _) in probes.items() for each in _statistic(value, op)}
 
     @rule(Unary, Binary)
     def by_inverse_root(op: Op, edit: Editor) -> Outcome:
-        if op not in suited:
+        if op not in suited or (x := _operand(op)) is None:
             return None
-        make, x = edit.builder(op), op.inputs[_operand(op) or 0]
-        wide.update(_statistic(x.producer))
-        root = make.unary("rsqrt", make.binary("maximum", x, floors[op]))
+        make, (low, high) = edit.builder(op), suited[op]
+        root = make.unary("rsqrt", make.binary("maximum", x, float(high) / _RATIO_PER_PASS))
+        if high > low * _RATIO_PER_PASS:
+            # What the first root has left of x is 1, or less where x was below its floor.
+            rest = make.binary("mul", make.binary("mul", x, root), root)
+            root = make.binary("mul", root, make.unary("rsqrt", make.binary("maximum", rest, 1 / _RATIO_PER_PASS)))
         if op.kind == "rsqrt":
             return make.finish(root)
         factor = x if op.kind == "sqrt" else make.binary("mul", op.input, root) if op.kind == "div" else root
@@ -55,10 +58,15 @@ def use_inverse_roots(graph: Graph, samples: Sequence[Sample], kept_float: set[O
     return wide | (set(graph) - before)
 
 
-def _statistic(op: Op | None) -> list[Op]:
-    """The operators since the last layer that serve only to compute the operand."""
-    found = [op]
-    for each in found:
-        makers = (v.producer for v in each.inputs if len(v.uses) == 1) if each else ()
-        found += [maker for maker in dict.fromkeys(makers) if not isinstance(maker, Weighted)]
-    return [each for each in found if each is not None and not each.macs()]
+def _statistic(operand: Value, reader: Op) -> list[Op]:
+    """The operators since the last layer that serve only to compute the reader's inputs."""
+    found = {reader: None}
+    pending = [operand, *reader.inputs]
+    for value in pending:
+        maker = value.producer
+        if maker is None or maker in found or isinstance(maker, Weighted):
+            continue
+        if all(op in found for output in maker.outputs for op in output.uses):
+            found[maker] = None
+            pending += [] if maker.macs() else maker.inputs
+    return list(found)[1:]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, reduce
 
 from snugnet.ir import Op
+from snugnet.ir.ops import MatMul
 from snugnet.ir.ops.base import known_product
 from snugnet.progress import track
 from snugnet.quantizer.mixed import Rise, fewest, rises
@@ -47,7 +48,8 @@ class Search:
     settings: Settings
 
     def attempt(self, method: str, kept_float: set[Op], wide: set[Op]) -> Candidate:
-        widths = choose_widths(self.maker.graph, kept_float, wide)
+        allowed = {op for op in wide if self.settings.wide_products or not isinstance(op, MatMul)}
+        widths = choose_widths(self.maker.graph, kept_float, allowed)
         twin = self.maker.twin(widths, RangeChooser(method, self.settings.percentile))
         return Candidate(
             method, kept_float, wide, twin, Fidelity.of(twin.graph, self.maker.statistics.held, self.parts)

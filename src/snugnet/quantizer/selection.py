@@ -100,7 +100,7 @@ def _integer_operators(graph: Graph, kept_float: set[Op], wide: set[Op]) -> set[
     for op in reversed(graph.ops):
         if op in able and all(value not in outputs and chosen.issuperset(value.uses) for value in op.outputs):
             chosen.add(op)
-    if not chosen and not kept_float:
+    if not chosen:
         # A model of nothing but copies and max pools.
         chosen = able
     if not chosen and not any(op.subgraphs for op in kept_float):

@@ -24,6 +24,8 @@ class Settings:
     weight_bits: int = 8
     min_snr: float | None = None
     quantized_io: bool = False
+    wide_products: bool = True
+    """Whether the target multiplies two computed tensors of 16 bits."""
 
     def __post_init__(self) -> None:
         if self.ranges not in ("auto", *METHODS):

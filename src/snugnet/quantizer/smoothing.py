@@ -106,7 +106,9 @@ def _layers_before(add: Op, graph: Graph) -> list[Weighted]:
 
 def _noise_in_8_bits(norm: Norm, x: Array) -> Array:
     spread = x.var(norm.axes) if norm.centred else np.square(x).mean(norm.axes)
-    return np.asarray(np.mean(np.square(np.ptp(x) / 255) / 12 / (spread[spread > 0] + norm.epsilon)))
+    noise = np.square(np.ptp(x) / 255) / 12 / (spread[spread > 0] + norm.epsilon)
+    # One quiet row, such as a class token's, may be all that counts.
+    return np.asarray(max(noise.mean(), noise.max() / 4) if noise.size else 0)
 
 
 def _moments(x: Array) -> Array:

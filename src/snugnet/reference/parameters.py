@@ -86,6 +86,12 @@ def input_multiplier(op: Op, index: int = 0) -> Multiplier:
     return quantize_multiplier(op.inputs[index].q.scale / op.output.q.scale)
 
 
+def root_multiplier(op: Op) -> Multiplier:
+    """From 2^20 over the root of the centred input to the output's steps."""
+    mantissa, exponent = quantize_multiplier(1 / (np.sqrt(op.input.q.scale) * op.output.q.scale))
+    return Multiplier(mantissa, exponent - 20)
+
+
 def input_factor(op: Op, index: int = 0) -> np.float32:
     return _single(op.inputs[index]) / _single(op.output)
 

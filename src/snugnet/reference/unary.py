@@ -16,7 +16,7 @@ from snugnet.reference.fixed_point import (
     scale_double,
 )
 from snugnet.reference.functions import clamp_bounds, truncating_divide, unary_function
-from snugnet.reference.parameters import input_multiplier
+from snugnet.reference.parameters import input_multiplier, root_multiplier
 from snugnet.reference.quantization import (
     centered,
     from_reals,
@@ -122,8 +122,7 @@ def _rsqrt(op: Unary, x: Array) -> Array:
     """Zero gives the greatest value. So do negative inputs, at which TFLite stops."""
     root = approximations.inverse_sqrt(np.maximum(x, 1))
     scaled = scale_double(1, Multiplier(root.mantissa, root.exponent + 20))
-    mantissa, exponent = quantize_multiplier(1 / (np.sqrt(op.input.q.scale) * op.output.q.scale))
-    return np.where(x > 0, scale_double(scaled, Multiplier(mantissa, exponent - 20)), 1 << 16)
+    return np.where(x > 0, scale_double(scaled, root_multiplier(op)), 1 << 16)
 
 
 def _hard_swish(op: Unary, x: Array) -> Array:

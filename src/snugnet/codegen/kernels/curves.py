@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from snugnet.codegen.kernel import Frame
 from snugnet.codegen.kernels.epilogue import centred
 from snugnet.codegen.kernels.formulas import Plain, Quantized
-from snugnet.codegen.kernels.scaling import Scaling
-from snugnet.codegen.language import I32, Expr, Type, concat
+from snugnet.codegen.kernels.normalisation import inverse_root
+from snugnet.codegen.kernels.scaling import Scaling, high_multiply
+from snugnet.codegen.language import I32, I64, Expr, Type, concat
 from snugnet.ir import Array
 from snugnet.reference.approximations import sigmoid_samples
 
@@ -63,3 +65,21 @@ class Requantize(Quantized):
 
     def compute(self, k: Frame, *operands: Expr) -> Expr:
         return self.scaling.apply_numbers(k, centred(k, operands[0], "first"), "rescale")
+
+
+@dataclass(frozen=True)
+class InverseRoot(Quantized):
+    """TFLite Micro's: 2^20 over the root, scaled by the numbers under `rescale`. A norm needs one for each row."""
+
+    scaling: Scaling
+
+    parts: ClassVar[int] = 1
+
+    def lanes(self, k: Frame, operands: Sequence[Type]) -> int:
+        return 1
+
+    def compute(self, k: Frame, *operands: Expr) -> Expr:
+        x = centred(k, operands[0], "first")
+        mantissa, exponent = inverse_root(k, x.max(1).to(I64))
+        root = high_multiply(mantissa.like(1) << exponent + 20, mantissa).to(I32)
+        return (x > 0).select(self.scaling.apply_numbers(k, root, "rescale"), 1 << 16)

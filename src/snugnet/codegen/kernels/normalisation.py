@@ -33,7 +33,7 @@ class L2Norm(Kernel):
                 squares.set(squares.get() + (values * values).reduce("add add -").to(I64))
 
             k.sweep(count, 4 * k.isa.lanes, add_squares)
-            mantissa, exponent = _inverse_root(k, squares.get().clamp(1, I32.limits[1]))
+            mantissa, exponent = inverse_root(k, squares.get().clamp(1, I32.limits[1]))
             left, right = (exponent + 7).max(0), (-7 - exponent).max(0)
 
             def write(first: Expr, lanes: int) -> None:
@@ -43,7 +43,7 @@ class L2Norm(Kernel):
             k.cover(count, k.isa.lanes, write)
 
 
-def _inverse_root(k: Frame, x: Expr) -> tuple[Expr, Expr]:
+def inverse_root(k: Frame, x: Expr) -> tuple[Expr, Expr]:
     """The mantissa and the exponent of 1 / √x, by five of Newton's steps with three integer bits."""
     quartered = (x >= LARGEST_ROOTED).select(x.like(1), 0)
     small = x >> 2 * quartered

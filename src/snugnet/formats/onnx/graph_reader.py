@@ -98,8 +98,15 @@ class GraphReader:
                     raise ModelError(f"input {entry.name!r} is declared {declared} but its default is {held}")
                 value = self._define(entry.name, declared if _may_hold(declared, default) else held)
                 self._graph.defaults[value] = self._record.tensors[entry.name].data = default
+        # Weights of 4 bits, and their zero points, are held as bytes where only their dequantisation reads them.
+        others = {entry.name for entry in proto.output}
+        for node in proto.node:
+            if node.op_type != "DequantizeLinear" or not all(name in arrays for name in node.input if name):
+                others.update(node.input)
         for name, array in arrays.items():
-            self._define_constant(name, array)
+            is_widened = array.dtype in tensors.NIBBLES and name not in others
+            self._define_constant(name, array.astype(tensors.NIBBLES[array.dtype]) if is_widened else array)
+            self._record.tensors[name].type = TensorType(array.dtype, array.shape)
 
     def _define(self, name: str, type: TensorType) -> Value:
         if not name:

@@ -89,7 +89,7 @@ class Scope:
         self.added.append((self.position, self.declare(value, pinned=pinned), value.array))
 
     def _literal(self, array: Array) -> str:
-        key = (array.dtype.str, array.shape, array.tobytes())
+        key = (array.dtype.name, array.shape, array.tobytes())
         # With session.x64quantprecision, ONNX Runtime fails on an int8 zero point that several constants share.
         if key not in self._literals or array.dtype == "int8":
             self._literals[key] = self._names.fresh("constant")

@@ -19,6 +19,11 @@ OBJECT = np.dtype(object)
 UNKNOWN = TensorType(OBJECT, None)
 PLAIN_DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]))
 """The element types that the IR computes with."""
+NIBBLES = {
+    np.dtype(helper.tensor_dtype_to_np_dtype(code)): np.dtype(plain)
+    for code, plain in ((TensorProto.INT4, "i1"), (TensorProto.UINT4, "u1"))
+}
+"""The types of 4-bit weights, and those in which the IR holds them."""
 
 _LITERAL_DTYPES = {
     "value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64,

@@ -54,10 +54,11 @@ def write_tensor(value: Value, default: Array | None) -> tuple[Table, Array | No
 
 
 def _may_be_packed(value: Value) -> bool:
-    """TFLite Micro unpacks only the weights of these layers, and only beside int8 activations."""
+    """TFLite Micro unpacks only beside int8 activations, and for a fully connected layer only with one scale."""
     fits = value.dtype == np.int8 and np.all((value.array >= -8) & (value.array <= 7)) and not any(value.q.zero_points)
-    layers = (op for op in value.uses if isinstance(op, ops.Conv | ops.FullyConnected))
-    return bool(fits) and sum(op.weights is value and op.input.dtype == np.int8 for op in layers) == len(value.uses)
+    kinds = (ops.Conv, ops.FullyConnected) if value.q.per_tensor else (ops.Conv,)
+    takers = [op for op in value.uses if isinstance(op, kinds) and op.inputs[1] is value and op.input.dtype == np.int8]
+    return bool(fits) and 0 < len(takers) == len(value.uses)
 
 
 def _type_code(value: Value) -> int:

@@ -29,6 +29,7 @@ _DTYPES = {
     12: "i1",
     13: "u1",
     14: "i4",
+    27: "u2",
 }
 _BFLOAT16 = 15
 _SIGNS_OF_DAMAGE = (

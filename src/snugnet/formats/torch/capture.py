@@ -81,6 +81,9 @@ def _exported(module: Any, examples: tuple[Any, ...], dynamic_shapes: Any) -> by
 
     if not isinstance(module, torch.export.ExportedProgram):
         module = torch.export.export(module, examples, dynamic_shapes=dynamic_shapes)
+    if any(hasattr(tensor, "__tensor_flatten__") for tensor in module.state_dict.values()):
+        # torchao keeps its quantised weights in subclasses of Tensor, which this takes apart.
+        module = module.run_decompositions({})
     torch.export.save(module, stream := io.BytesIO())
     return stream.getvalue()
 

@@ -80,7 +80,10 @@ class _Reader:
     def _stored_tensor(self, name: str, stored: dict[str, Json]) -> Tensor:
         entry = stored[name]
         if entry["use_pickle"]:
-            raise UnsupportedError(f"tensor {name!r} is a pickled object, which snugnet does not load")
+            raise UnsupportedError(
+                f"tensor {name!r} is a pickled object, which snugnet does not load; if torchao made it, "
+                "save program.run_decompositions({}), or use from_torch"
+            )
         meta = entry["tensor_meta"]
         sizes, strides = ([size["as_int"] for size in meta[key]] for key in ("sizes", "strides"))
         dtype, offset = dtype_of(meta["dtype"] - 1), meta["storage_offset"]["as_int"]

@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import cast
 
+import numpy as np
+
 from snugnet.consumers.onnx_runtime import NEWEST_OPSET
 from snugnet.data import PerChannel, Preprocessing, Source
 from snugnet.errors import InputError
 from snugnet.files import PathLike
 from snugnet.formats import running_form, without_calls
 from snugnet.formats.read_back import read_back
-from snugnet.ir import Format, Graph, Model
+from snugnet.ir import Format, Graph, Model, Quant, TensorType, Value
+from snugnet.ir.ops import MatMul
 from snugnet.ir.state import expose_state
 from snugnet.jobs.arguments import preference, require_model
 from snugnet.jobs.convert.nibbles import has_four_bit_weights, pack_weights
@@ -32,6 +35,8 @@ from snugnet.quantizer import Settings
 from snugnet.targets import TargetLike, find_target
 from snugnet.targets.ethos_u.boards import tuned_on_board
 from snugnet.targets.fitting import Fitting
+from snugnet.targets.placement import refusal
+from snugnet.targets.target import Target
 from snugnet.verification.rewrites import verify_rewrite
 
 __all__ = ["ConversionSummary", "Converted", "convert"]
@@ -125,7 +130,17 @@ def convert(
     quantization, preprocessing = None, Preprocessing(mean, std, resize, crop, interpolation, sample_rate)
     if calibration is not None:
         names = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
-        settings = Settings(preprocessing, ranges, percentile, names, precision, weight_bits, min_snr, quantized_io)
+        settings = Settings(
+            preprocessing,
+            ranges,
+            percentile,
+            names,
+            precision,
+            weight_bits,
+            min_snr,
+            quantized_io,
+            _takes_wide_products(fitting.target),
+        )
         model, quantization = calibrate_stream(model, calibration, wanted, settings)
     elif (preprocessing.is_stated and input is None) or (ranges, percentile) != ("auto", _PERCENTILE) or keep_float:
         raise InputError("mean, std, resize, crop, ranges, percentile and keep_float need calibration data")
@@ -180,6 +195,12 @@ def convert(
             source, wanted, ends, operators, tuple(float_reasons), measurement, optimized.report, quantization
         ),
     )
+
+
+def _takes_wide_products(target: Target) -> bool:
+    factor = Value("factor", TensorType(np.dtype(np.int16), (1, 8, 8), Quant.of(1)))
+    Graph().emit(product := MatMul([factor, factor]))
+    return not target.has_npu or refusal(product, target) is None
 
 
 def _check_opset(opset: int | None, format: Format) -> None:

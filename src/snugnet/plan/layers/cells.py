@@ -18,7 +18,7 @@ from snugnet.plan.layers.strided import Located, Mapper
 from snugnet.plan.layers.sums import centred_reach
 from snugnet.plan.lowering import Lowered, lowers
 from snugnet.plan.steps import Place, Sizing, Step
-from snugnet.plan.wide_functions import needs_no_table
+from snugnet.plan.wide_functions import is_widening, needs_no_table
 from snugnet.reference import parameters
 from snugnet.reference.approximations import curve_factor
 from snugnet.reference.cells import cell_bounds, cell_multipliers, filter_multiplier
@@ -93,11 +93,15 @@ class _Function:
 
 @lowers(ops.Unary, ops.Quantize)
 def lower_wide_function(op: ops.Unary | ops.Quantize, context: Context) -> Lowered:
-    if not needs_no_table(op):
+    if not needs_no_table(op) and not is_widening(op):
         return Declined(f"no kernel computes it from {op.input.dtype} to {op.output.dtype}")
     formula: Formula
     pointers = {}
-    if isinstance(op, ops.Unary):
+    if op.kind == "rsqrt":
+        scaling, fields = fixed_scaling(parameters.root_multiplier(op), 0, 1 << 20)
+        output, numbers = context.output(op)
+        formula, numbers = curves.InverseRoot(output, False, scaling), numbers | as_numbers(fields, "rescale")
+    elif isinstance(op, ops.Unary):
         factor, shift = curve_factor(op.input.q.scale)
         formula, pointers = curves.Curve(I16, op.function == "tanh"), {"segments": context.constant(curves.segments())}
         numbers = {"factor": factor, "half": 1 << shift >> 1, "shift": shift}
@@ -106,6 +110,6 @@ def lower_wide_function(op: ops.Unary | ops.Quantize, context: Context) -> Lower
         scaling, fields = fixed_scaling(parameters.input_multiplier(op), -reach, reach)
         output, numbers = context.output(op)
         formula, numbers = curves.Requantize(output, False, scaling), numbers | as_numbers(fields, "rescale")
-    numbers["first_zero_point"] = op.input.real_zero
+    numbers["first_zero_point"] = context.zero_point(op.input)
     source, target = Located.of(op.input, context), Located.of(op.output, context)
     return _Function(formula, source, target, Mapper(context, op.output), numbers, pointers)

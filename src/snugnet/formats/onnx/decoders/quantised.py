@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from snugnet.formats.onnx.decoders.arithmetic import gemm, softmax_axis, unary
 from snugnet.formats.onnx.decoders.node import Node, NotModelled, decodes
 from snugnet.formats.onnx.decoders.window import convolution, pool
-from snugnet.formats.onnx.tensors import dtype_of
+from snugnet.formats.onnx.records import TensorRecord
+from snugnet.formats.onnx.tensors import NIBBLES, dtype_of
 from snugnet.formats.onnx.vocabulary import MICROSOFT
 from snugnet.ir import Array, DType, Op, Quant, Value, ops
 from snugnet.ir.ops.arithmetic import BinaryFunction
@@ -57,7 +59,10 @@ def _quant(node: Node, dtype: DType, scale_at: int | None, zero_at: int, axis: i
 
 def _operand(node: Node, position: int, axis: int | None = None) -> Value:
     """An input that is followed by its scale and zero point."""
-    return node.quantised(position, _quant(node, node.input(position).dtype, position + 1, position + 2, axis))
+    value = node.input(position)
+    quant = _quant(node, value.dtype, position + 1, position + 2, axis)
+    is_packed = isinstance(value.source, TensorRecord) and value.source.type.dtype in NIBBLES
+    return node.quantised(position, replace(quant, bits=4) if is_packed else quant)
 
 
 def _result(node: Node, scale_at: int, default: DType, axis: int | None = None) -> None:

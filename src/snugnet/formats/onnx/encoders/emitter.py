@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from onnx.helper import np_dtype_to_tensor_dtype
 
 from snugnet.formats.onnx import schemas
-from snugnet.formats.onnx.tensors import PLAIN_DTYPES
+from snugnet.formats.onnx.tensors import NIBBLES, PLAIN_DTYPES
 from snugnet.ir import Array, DType, Op, TensorType, Value
 
 NodeInput: TypeAlias = Value | Array | None
@@ -101,7 +101,7 @@ class Emitter:
         for position, operand in enumerate(draft.inputs):
             if operand is None:
                 continue
-            if operand.dtype not in PLAIN_DTYPES or not signature.takes(position, operand.dtype):
+            if operand.dtype not in (*PLAIN_DTYPES, *NIBBLES) or not signature.takes(position, operand.dtype):
                 raise Refusal(f"{draft.op_type} does not take {operand.dtype} in {where}")
             if (first := dtypes.setdefault(signature.variable(position), operand.dtype)) != operand.dtype:
                 raise Refusal(f"ONNX's {draft.op_type} cannot mix {first} and {operand.dtype}")

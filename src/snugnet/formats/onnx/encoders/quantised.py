@@ -10,6 +10,7 @@ from snugnet.formats.onnx.encoders.arithmetic import takes_matrix, unary_attribu
 from snugnet.formats.onnx.encoders.emitter import Emitter, NodeInput, Refusal, encodes, flag
 from snugnet.formats.onnx.encoders.window import convolution_attributes, pool_attributes
 from snugnet.formats.onnx.records import NodeRecord
+from snugnet.formats.onnx.tensors import NIBBLES
 from snugnet.formats.onnx.vocabulary import MICROSOFT
 from snugnet.ir import Array, DType, Op, Quant, Value, ops
 
@@ -38,9 +39,18 @@ def dequantise(out: Emitter, value: Value, quant: Quant, to: Value | None = None
     # With session.x64quantprecision, ONNX Runtime fails on an int8 constant that is dequantised twice.
     is_shared = value.dtype == np.int8 and sum(reader.inputs.count(value) for reader in value.uses) > 1
     stored = value.data if is_shared and value.data is not None else value
-    return out.add(
-        "DequantizeLinear", stored, *_parameters(quant, value.dtype), to=result, axis=quant.axis, domain=domain
-    )
+    dtype = value.dtype
+    if quant.bits == 4 and value.data is not None:
+        # The file's own tensor may be packed where this opset or these zero points cannot be.
+        dtype = _nibble_type(value.data, quant, out) or dtype
+        stored = value.data.astype(dtype)
+    return out.add("DequantizeLinear", stored, *_parameters(quant, dtype), to=result, axis=quant.axis, domain=domain)
+
+
+def _nibble_type(data: Array, quant: Quant, out: Emitter) -> DType | None:
+    numbers = np.append(data, quant.zero_points)
+    kinds = (kind for kind, plain in NIBBLES.items() if plain == data.dtype and out.supports("DequantizeLinear", kind))
+    return next((kind for kind in kinds if np.array_equal(numbers.astype(kind).astype(int), numbers)), None)
 
 
 @encodes(ops.Quantize)

@@ -28,7 +28,16 @@ def _quant(scale: Term, zero_point: Term | None, axis: int | None = None) -> Qua
     return Quant.of(_numbers(scale), _numbers(zero_point), axis)
 
 
-def _quantise(b: TorchBuilder, x: Value, quant: Quant, dtype: DType, low: int, high: int) -> Value:
+def _narrowest(dtype: DType, low: int, high: int) -> DType:
+    """Quantisers keep 16-bit tensors in int32 where PyTorch lacks their type."""
+    fitting = (
+        each for each in map(np.dtype, ("i2", "u2")) if value_range(each)[0] <= low and high <= value_range(each)[1]
+    )
+    return next(fitting, dtype) if dtype.itemsize > 2 else dtype
+
+
+def quantised(b: TorchBuilder, x: Value, quant: Quant, dtype: DType, low: int, high: int) -> Value:
+    dtype = _narrowest(dtype, low, high)
     if (low, high) != value_range(dtype):
         scales, zero_points = quant.broadcast(len(shape_of(x)))
         bounds = [((bound - zero_points) * scales).astype(x.dtype) for bound in (low, high)]
@@ -50,25 +59,39 @@ def dequantize(b: TorchBuilder, x: Value) -> Value:
     return x if x.quant is None else b.emit(ops.Dequantize([x]), dtype=np.float32)
 
 
+def dequantised(b: TorchBuilder, x: Value, quant: Quant, low: int, high: int) -> Value:
+    """`low` and `high` bound the stored values, and so tell weights of 4 bits."""
+    is_four_bit = x.data is not None and high - low < 16
+    return dequantize(b, _reread(b, x, replace(quant, bits=4) if is_four_bit else quant))
+
+
 @converts("quantized_decomposed.quantize_per_tensor")
 def decomposed_quantize(
     b: TorchBuilder, x: Value, scale: Term, zero_point: Term, quant_min: int, quant_max: int, dtype: int
 ) -> Value:
-    return _quantise(b, x, _quant(scale, zero_point), dtype_of(dtype), quant_min, quant_max)
+    return quantised(b, x, _quant(scale, zero_point), dtype_of(dtype), quant_min, quant_max)
 
 
 @converts("quantized_decomposed.quantize_per_channel")
 def decomposed_quantize_channels(
     b: TorchBuilder, x: Value, scales: Value, zero_points: Value, axis: int, quant_min: int, quant_max: int, dtype: int
 ) -> Value:
-    return _quantise(b, x, _quant(scales, zero_points, axis_of(x, axis)), dtype_of(dtype), quant_min, quant_max)
+    return quantised(b, x, _quant(scales, zero_points, axis_of(x, axis)), dtype_of(dtype), quant_min, quant_max)
 
 
 @converts("quantized_decomposed.dequantize_per_tensor")
 def decomposed_dequantize(
-    b: TorchBuilder, x: Value, scale: Term, zero_point: Term, *_range_and_dtype: int, out_dtype: int | None = None
+    b: TorchBuilder,
+    x: Value,
+    scale: Term,
+    zero_point: Term,
+    quant_min: int,
+    quant_max: int,
+    dtype: int,
+    *,
+    out_dtype: int | None = None,
 ) -> Value:
-    real = dequantize(b, _reread(b, x, _quant(scale, zero_point)))
+    real = dequantised(b, x, _quant(scale, zero_point), quant_min, quant_max)
     return real if out_dtype is None else b.cast(real, dtype_of(out_dtype))
 
 
@@ -79,10 +102,13 @@ def decomposed_dequantize_channels(
     scales: Value,
     zero_points: Value | None,
     axis: int,
-    *_range_and_dtype: int,
+    quant_min: int,
+    quant_max: int,
+    dtype: int,
+    *,
     out_dtype: int | None = None,
 ) -> Value:
-    real = dequantize(b, _reread(b, x, _quant(scales, zero_points, axis_of(x, axis))))
+    real = dequantised(b, x, _quant(scales, zero_points, axis_of(x, axis)), quant_min, quant_max)
     return real if out_dtype is None else b.cast(real, dtype_of(out_dtype))
 
 
