@@ -1,6 +1,7 @@
 """The forms of data that `evaluate` reads."""
 
 import json
+import wave
 from dataclasses import replace
 
 import numpy as np
@@ -167,6 +168,18 @@ def test_an_open_first_axis_is_a_batch_or_with_one_label_a_sequence():
     averaging = model("x = input : f32[T,3]\ny = mean x axes=(0,)\nreturn y")
     scores = snugnet.evaluate(averaging, [(np.eye(3, dtype=np.float32)[[n, n, 0]], n) for n in (1, 2)])
     assert (scores.count, scores.top1) == (2, 1)
+
+
+def test_a_folder_of_sounds(tmp_path):
+    for name, samples in (("0/a.wav", [9, 0]), ("1/a.wav", [0, 9]), ("1/long.wav", [0] * 4), ("1/short.wav", [0])):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        with wave.open(str(tmp_path / name), "wb") as sound:
+            sound.setparams((1, 2, 16_000, 0, "NONE", ""))
+            sound.writeframes(np.array(samples, "<i2").tobytes())
+
+    scores = snugnet.evaluate(echo("1,2"), tmp_path)
+
+    assert (scores.count, scores.top1, len(scores.unreadable)) == (2, 1, 2)
 
 
 def test_a_data_loader_and_its_data_set():

@@ -10,6 +10,7 @@ import numpy as np
 from snugnet.data.arrays import StrayFileError, fits, long_sizes
 from snugnet.data.image_files import Encoded, Warn, eight_bit, is_image, read_picture
 from snugnet.data.images import Frame, ImageLayout, Preprocessing, image_layout, prepare_image
+from snugnet.data.sounds import is_sound_file, read_sound
 from snugnet.errors import InputError
 from snugnet.ir import Array, Value, is_quantized
 from snugnet.ir.ops import Rounding
@@ -29,6 +30,8 @@ def feed(
 
     Raises StrayFileError if this sample is at fault, and InputError if the options are.
     """
+    if isinstance(part, Encoded) and is_sound_file(part):
+        return [_from_sound(part, value, preprocessing.sample_rate) for value in values], None
     if isinstance(part, Encoded):
         return _from_picture(read_picture(part, warn), name, values, preprocessing, warn)
     if is_image(part):
@@ -59,6 +62,16 @@ def layout_of(value: Value) -> ImageLayout | None:
 def turnings(array: Array) -> list[Array]:
     """The array with its channels moved from first to last, and from last to first."""
     return [np.moveaxis(array, 1, -1), np.moveaxis(array, -1, 1)] if array.ndim > 2 else []
+
+
+def _from_sound(file: Encoded, value: Value, rate: int | None) -> Array:
+    try:
+        first, *rest = read_sound(file, value, rate)
+    except InputError as error:
+        raise StrayFileError(str(error)) from None
+    if rest:
+        raise StrayFileError(f"{file} is {len(rest) + 1} times as long as input {value.name!r} takes; cut it")
+    return np.ascontiguousarray(first)
 
 
 def _from_picture(

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import io
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from snugnet import files
 from snugnet.data.arrays import StrayFileError
+from snugnet.data.image_files import Encoded
 from snugnet.errors import InputError
 from snugnet.ir import Array, Value, limits
 from snugnet.ir.ops import Rounding
@@ -19,21 +22,26 @@ _FULL_SCALE = 1 << 15
 _MOST_CHANNELS = 2
 
 
-def is_sound_file(path: Path) -> bool:
+def _opened(path: Path | Encoded) -> BinaryIO:
+    return io.BytesIO(path.content) if isinstance(path, Encoded) else path.open("rb")
+
+
+def is_sound_file(path: Path | Encoded) -> bool:
     """By content, whatever the name. The file must be readable."""
-    with path.open("rb") as stream:
+    with _opened(path) as stream:
         head = stream.read(12)
     return head[:4] in (b"RIFF", b"RIFX", b"RF64") and head[8:] == b"WAVE"
 
 
-def read_sound(path: Path, value: Value, rate: int | None = None) -> Array:
+def read_sound(path: Path | Encoded, value: Value, rate: int | None = None) -> Array:
     """Inputs for `value`, stacked on a new axis: several in their order, if the sound is so many times as long."""
     import soundfile
 
     shape, time_axis, channel_axis = _layout(path, value)
-    files.note_read(path)
+    if isinstance(path, Path):
+        files.note_read(path)
     try:
-        with path.open("rb") as stream, soundfile.SoundFile(stream) as sound:
+        with _opened(path) as stream, soundfile.SoundFile(stream) as sound:
             length = shape[time_axis] or sound.frames
             _check_timing(path, value, sound.samplerate, rate or USUAL_RATE, sound.frames, length)
             if sound.frames * sound.channels * 4 > limits.MAX_TENSOR_BYTES:
@@ -52,7 +60,7 @@ def read_sound(path: Path, value: Value, rate: int | None = None) -> Array:
     return _stored(frames.reshape(-1, *(size or length for size in shape)), value)
 
 
-def _layout(path: Path, value: Value) -> tuple[list[int], int, int | None]:
+def _layout(path: Path | Encoded, value: Value) -> tuple[list[int], int, int | None]:
     """The input's sizes, with 0 for a length that is open, and the axes of its samples and its channels."""
     given = value.type.open_shape or ()
     shape = [size if isinstance(size, int) else 1 for size in given]
@@ -71,7 +79,7 @@ def _layout(path: Path, value: Value) -> tuple[list[int], int, int | None]:
     return shape, wide[-1], wide[0] if len(wide) == 2 else None
 
 
-def _check_timing(path: Path, value: Value, rate: int, wanted: int, count: int, length: int) -> None:
+def _check_timing(path: Path | Encoded, value: Value, rate: int, wanted: int, count: int, length: int) -> None:
     if rate != wanted:
         raise InputError(
             f"{path} is sampled at {rate:,} Hz, but the model is taken to need {wanted:,} Hz; resample it, or give "

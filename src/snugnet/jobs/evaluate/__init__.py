@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Any
 
 from snugnet.data import Classes, PerChannel, Preprocessing, read_labels
@@ -150,9 +150,7 @@ def measure(
     tally = Tally(head, is_scored, len(models), metrics, [graphs[0].outputs[ours].name for ours, _ in pairs])
     with contextlib.ExitStack() as stack:
         sessions = [stack.enter_context(Session(model, threads, arithmetic)) for model in models]
-        subjects = [
-            Subject.of(*each) for each in zip(sessions, graphs, inputs, [*heads] or [None] * len(models), strict=True)
-        ]
+        subjects = [Subject.of(*each) for each in zip_longest(sessions, graphs, inputs, heads)]
         scorer = Scorer(subjects, pairs, preprocessing, label_offset, keeps_outputs=bool(metrics))
         stream = stack.enter_context(contextlib.closing(outcomes(scorer, cases, jobs, executor)))
         for case, outcome in track(stream, "Evaluating", found.count):
