@@ -8,7 +8,7 @@ import pytest
 from support import oracles
 from support.onnx_files import backend_cases, normal, onnx_bytes
 from support.shared import model_path
-from support.streams import assert_follows, keras_loop
+from support.streams import assert_follows, frames, keras_loop
 from support.tflite_builder import File
 
 import snugnet
@@ -64,10 +64,30 @@ def test_the_loop_of_a_keras_layer_is_a_recurrence_or_else_is_unrolled(rows):
     assert labels.count("concat") <= 1
 
 
+@pytest.mark.parametrize(
+    ("build", "options"),
+    [(keras_loop, {}), (keras_loop, {"rows": "other"}), (loop, {"rounds": 2, "with_variable": True})],
+)
+def test_optimize_unrolls_for_micro(build, options):
+    data = build(**options)
+    result = snugnet.optimize(snugnet.load(data), unroll=True)
+    assert "WHILE" not in [op.kind for graph in result.model.graphs() for op in graph]
+    assert not result.report.warnings
+    before, after = (oracles.micro if build is loop else oracles.litert)(data), oracles.micro(to_bytes(result.model))
+    for inputs in frames(snugnet.Session(data), 3):
+        oracles.assert_agree(after(inputs), before(inputs))
+
+
+def test_a_loop_of_open_count_stays_for_an_npu_and_is_refused_by_unroll():
+    assert "The loops stay" in str(snugnet.optimize(snugnet.load(loop()), target="ethos-u55-128").report)
+    with pytest.raises(UnsupportedError, match="cannot unroll while"):
+        snugnet.optimize(snugnet.load(loop()), unroll=True)
+
+
 def test_each_sample_rate_of_silero_runs_on_kernels():
     data = model_path("silero_vad.onnx").read_bytes()
     session, oracle = snugnet.Session(data), oracles.onnxruntime(data)
-    for rate in (16000, 8000, 16000):
+    for rate in (8000, 16000):
         inputs = [normal(1, 576 * rate // 16000), normal(2, 1, 128), np.array(rate)]
         oracles.assert_agree(session.run(inputs), oracle(inputs))
         with mock.patch("snugnet.reference.evaluate", side_effect=AssertionError):

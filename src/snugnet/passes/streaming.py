@@ -1,9 +1,29 @@
-"""The one form in which a plan recognises a streaming buffer."""
+"""Forms of streaming buffers and recurrent layers that need less memory."""
 
 from __future__ import annotations
 
-from snugnet.ir import ops
+from snugnet.ir import Value, ops
 from snugnet.passes.engine import Editor, Outcome, rule
+
+_SMALL_SEQUENCE_BYTES = 2048
+
+
+@rule(ops.Recurrence)
+def project_frame_by_frame(op: ops.Recurrence, edit: Editor) -> Outcome:
+    """The input's share of the gates is then never held for the whole sequence, but its weights are read anew."""
+    layer = op.input.producer
+    if not isinstance(layer, ops.FullyConnected) or not layer.keep_dims or edit.only_reader(op.input) is not op:
+        return None
+    if any(value.data is None for value in layer.inputs[1:]) or op.inputs.count(op.input) > 1:
+        return None
+    if (op.input.type.nbytes or 0) <= max(layer.input.type.nbytes or 0, _SMALL_SEQUENCE_BYTES):
+        return None
+    body, sequence = op.body.copy(), layer.input
+    frame = Value(body.fresh_name(sequence.name), sequence.type.with_shape(sequence.sizes[1:]))
+    constants = [value.detached() for value in layer.inputs[1:]]
+    body.add(layer.clone([frame, *constants], outputs=body.inputs[:1]), before=body.ops[0])
+    body.inputs[0] = frame
+    return edit.update(op, input=sequence, bodies=(body,))
 
 
 @rule(ops.Concat)

@@ -65,6 +65,15 @@ def kernel_form(model: Model, arithmetic: str | None, shapes: Sequence[Shape | N
     return graph
 
 
+def to_body_form(body: Graph, shapes: Sequence[Shape | None]) -> None:
+    """As `kernel_form`, in place, for a graph within an operator."""
+    for value in (value for op in body for value in op.outputs):
+        value.type = value.type.with_shape(None)
+    _set_input_shapes(body, shapes)
+    _TO_KERNELS.run(body)
+    _TABULATED.run(body)
+
+
 def _set_input_shapes(graph: Graph, shapes: Sequence[Shape | None]) -> None:
     """Declared shapes hold for the sizes in the file alone, so with any others they are inferred anew."""
     as_declared = all(

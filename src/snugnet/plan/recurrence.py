@@ -5,16 +5,15 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from snugnet.ir import Graph, Value, limits, ops, validate
-from snugnet.passes.constants import CONSTANT_RULES
-from snugnet.passes.engine import Declined, apply_rules
+from snugnet.ir import Graph, Value, limits, ops
+from snugnet.passes.engine import Declined
 from snugnet.plan.context import Context
+from snugnet.plan.form import to_body_form
 from snugnet.plan.layers.strided import Located, Mapper
 from snugnet.plan.lowering import Lowered, lowers
 from snugnet.plan.program import Program
 from snugnet.plan.schedule import Schedule
 from snugnet.plan.steps import Buffer, NeedsFixedShapes, Place, Sizing, Step
-from snugnet.plan.tables import tabulate
 
 
 def _specialised_body(op: ops.Recurrence) -> tuple[Graph, list[Value]]:
@@ -29,11 +28,7 @@ def _specialised_body(op: ops.Recurrence) -> tuple[Graph, list[Value]]:
         elif position >= own:
             inner.data = outer.data
     body.inputs = [value for value in body.inputs if value.data is None]
-    for value in (value for inner in body for value in inner.outputs):
-        value.type = value.type.with_shape(None)
-    validate(body)
-    apply_rules(body, CONSTANT_RULES)
-    tabulate(body)
+    to_body_form(body, [value.shape for value in body.inputs])
     return body, captured
 
 

@@ -64,9 +64,9 @@ def quantise_recurrences(graph: Graph, chosen: set[Op], samples: Sequence[Sequen
         twins.replace_layer(first, op)
     twins.join_neighbours()
     trace = apply_rules(graph, [unroll_recurrence, fold_small_constant, drop_identity])
-    for op in graph:
-        if isinstance(op, ops.Recurrence):
-            raise UnsupportedError(f"cannot quantise {op.label}: {'; '.join(trace.reasons(op))}")
+    for left in graph:
+        if isinstance(left, ops.Recurrence):
+            raise UnsupportedError(f"cannot quantise {left.label}: {'; '.join(trace.reasons(left))}")
     return graph
 
 

@@ -18,6 +18,7 @@ from snugnet.cli.rewriting import rewrite_file
 @options.target
 @options.prefer
 @options.npu_fitting
+@click.option("--unroll", is_flag=True, help="Write out the loops of fixed count, as an NPU target does by itself.")
 @options.approximation
 @options.preprocessing
 @options.as_json

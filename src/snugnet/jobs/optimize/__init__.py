@@ -15,6 +15,7 @@ from snugnet.jobs.arguments import preference, require_model
 from snugnet.jobs.cutting import Outputs, with_outputs
 from snugnet.jobs.mending import mend
 from snugnet.jobs.optimize.approximation import approximated, measured
+from snugnet.jobs.optimize.loops import without_loops
 from snugnet.jobs.optimize.summary import (
     Figures,
     Rewritten,
@@ -53,6 +54,7 @@ def optimize(
     quantized_io: bool = False,
     align_channels: bool = False,
     require_npu: bool = False,
+    unroll: bool = False,
     approximate: bool = False,
     input: Source | None = None,
     mean: PerChannel = None,
@@ -73,7 +75,8 @@ def optimize(
     NPU gets the rewrites that need the least SRAM. `tune` lets the installed Vela choose among the rewrites,
     on the board that `vela_config`, `system_config` and `memory_mode` describe, as in `compile`.
     `quantized_io` drops the quantise and dequantise at the model's ends, and `align_channels` pads each convolution's
-    channels to the target's multiple.
+    channels to the target's multiple. `unroll` writes out a TFLite model's loops of fixed count, as an NPU target does
+    by itself.
 
     `approximate` allows rewrites that change numbers. The summary then gives the difference, measured on the samples in
     `input`, whose images the options after it prepare as in `run`, or else on noise.
@@ -87,7 +90,9 @@ def optimize(
     fitting = Fitting(target, preference(prefer) == "memory", tune, align_channels, require_npu)
     images = Preprocessing(mean, std, resize, crop, interpolation, sample_rate).applied_to(input, "input")
     check_input(input, approximate)
-    given, (model, ends) = model, with_interface(model, fitting, quantized_io)
+    given = model
+    model, loop_notes = without_loops(model, unroll) if unroll or fitting.target.has_npu else (model, ())
+    model, ends = with_interface(model, fitting, quantized_io)
     model, inexact = approximated(model, fitting) if approximate else (model, Trace())
     start, first_steps = fitting.with_merged_shuffles(model)
     result, trace = simplified(start, "speed")
@@ -105,7 +110,7 @@ def optimize(
     if inexact.applied:
         verification = replace(verification, checked=f"{verification.checked}, against the approximated model")
     kept, notes = with_npu_absorption(kept_pads(result, trace), result, fitting.target), micro_notes(model, result)
-    notes += open_size_notes(model) + channel_notes(trace)
+    notes += loop_notes + open_size_notes(model) + channel_notes(trace)
     if mended := mend_quantised_axes(result):
         notes += (f"{counted(mended, 'tensor')} named a quantised axis that LiteRT refuses; now the right one.",)
     figures = Figures.of(given), Figures.of(result)

@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 from snugnet.codegen.isa import Isa
 from snugnet.errors import UnsupportedError
 from snugnet.ir import Graph, Op, ops
+from snugnet.passes.engine import apply_rules
+from snugnet.passes.streaming import project_frame_by_frame
 from snugnet.plan.arena.choices import Choices, Way
 from snugnet.plan.arena.compact import CompactPlan
 from snugnet.plan.arena.ordering import frugal_order, reorder
@@ -50,11 +52,13 @@ class _Candidate(NamedTuple):
 
 def best_plan(graph: Graph, isa: Isa, goal: Goal) -> CompactPlan:
     """Takes a graph in `kernel_form`, and may reorder it. Raises UnsupportedError if nothing fits the goal's RAM."""
+    is_pressed = goal.prefer == "memory" or goal.ram is not None
+    depth_first = is_pressed or (goal.prefer == "balance" and isa.scarce_memory)
+    if is_pressed:
+        apply_rules(graph, [project_frame_by_frame])
     plain, copied = _best_order(graph, isa, goal.io_in_arena)
     if plain.program.fallbacks:
         return plain
-    is_pressed = goal.prefer == "memory" or goal.ram is not None
-    depth_first = is_pressed or (goal.prefer == "balance" and isa.scarce_memory)
     plans = [plain]
     if depth_first and any(sum(isinstance(op, ops.Conv) for op in layer.ops) > 1 for layer in plain.program.layers):
         # A kernel with two convolutions would compute the first one's rows anew for each band.
