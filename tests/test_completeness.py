@@ -58,8 +58,8 @@ REFUSALS = {
         ops.SpaceToBatch: "it is spelled as a transposition",
         ops.ComplexPart: "it is spelled as matrix products",
         ops.RealFourier: "it is spelled as matrix products",
-        ops.DetectionPostProcess: "ONNX has nothing like it",
-        ops.PickBoxes: "ONNX's has no fixed size",
+        ops.DetectionPostProcess: "it is spelled around ONNX's suppression",
+        ops.PickBoxes: "it is spelled around ONNX's suppression",
     },
     "kernels": {
         ops.BatchNorm: "it is folded",

@@ -57,7 +57,7 @@ KERNELS = {
     "top-k": named("top_k any_top_k cumulative_sum", "int8 uint8 int32 float32"),
     "detection": named("detection", "int8 uint8 float32"),
     "dynamic quantise": named("dynamic_quantize", "float32"),
-    "comparison": named("comparison", "int8 uint8 int16 int32"),
+    "comparison": named("comparison select", "int8 uint8 int16 int32"),
     "quotient": named("div"),
     "log-softmax": named("log_softmax", "int8 uint8"),
     "gather": named("gather gather_nd", "int8 uint8 int16 float32"),

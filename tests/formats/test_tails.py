@@ -8,11 +8,13 @@ from support import oracles
 from support.native import assert_close
 from support.onnx_files import normal, onnx_bytes
 from support.shared import model_path
+from support.single_ops import make
 from support.tflite_files import operator_names
 from support.tflite_operators import one_operator
 
 import snugnet
 from snugnet.formats import to_bytes
+from snugnet.reference import evaluate
 
 
 def ints(*numbers):
@@ -88,9 +90,13 @@ def test_an_onnx_tail_runs_and_converts(name):
 
 
 def test_suppression_gives_as_many_rows_as_it_keeps_for_any_batch():
-    text = "g (float[n,40,4] b, float[n,2,40] s) => (y) { y = NonMaxSuppression <center_point_box = 1> (b, s, m, o) }"
+    text = """g (float[n,40,4] b, float[n,2,40] s) => (y) {
+        e = Exp(s)
+        y = NonMaxSuppression <center_point_box = 1> (b, e, m, o)
+    }"""
     data = onnx_bytes(text, m=ints(30), o=np.float32([0.2]))
     session = snugnet.Session(data)
+    assert [label.split()[0] for label in session.fallbacks] == ["non_max_suppression"]
     for batch in (1, 2):
         inputs = [np.abs(normal(batch, 40, 4)), normal(batch, 2, 40, seed=1)]
         assert_close(session.run(inputs), oracles.plain_onnxruntime(data)(inputs))
@@ -108,6 +114,16 @@ def test_suppression_gives_as_many_rows_as_it_keeps_for_any_batch():
 def test_a_tail_that_contradicts_its_input_is_named(body, cause):
     with pytest.raises(snugnet.SnugnetError, match=cause):
         snugnet.Session(onnx_bytes(f"g (float[2,3,6,8] x) => (y) {{ {body} }}", k=ints(9)))
+
+
+@pytest.mark.parametrize("name", ["detection_float32", "detection_uint8", "pick_boxes_float32"])
+def test_tflites_suppressions_convert_to_onnx(name):
+    for graph, inputs in (make(name, seed) for seed in range(6)):
+        [op] = graph.ops
+        if getattr(op, "sigma", 0) or getattr(op, "classes_per_detection", 1) > 1:
+            continue
+        converted = to_bytes(snugnet.convert(snugnet.Model(graph, "tflite")).model)
+        assert_close(oracles.plain_onnxruntime(converted)(inputs), evaluate(graph, inputs))
 
 
 TABLE = np.random.default_rng(0).integers(-127, 128, (7, 5), np.int8)

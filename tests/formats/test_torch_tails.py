@@ -58,6 +58,7 @@ CASES = {
         torch.einsum("abcd,abcd->", x, x[:, :1]),
     ],
     "grids": grids,
+    "affine grids": lambda x: [F.affine_grid(x[:, 0, :2, :3], (2, 3, 4, 5), corners) for corners in (False, True)],
     "resizing": lambda x: [
         F.interpolate(x, (9, 5), mode="bicubic"),
         F.interpolate(x, scale_factor=1.7, mode="bicubic", align_corners=True),

@@ -12,6 +12,7 @@ import snugnet
 from snugnet import reference
 from snugnet.formats import to_bytes
 from snugnet.ir import Graph, Model, Quant, TensorType, Value, ops, validate
+from snugnet.ir.text import parse
 
 FLOAT = np.dtype(np.float32)
 LAYERS = {
@@ -47,6 +48,19 @@ def test_a_hybrid_layer_rounds_its_input_as_litert_does(name):
     assert_close(reference.evaluate(snugnet.load(data).graph, inputs), expected)
     assert_close(session.run(inputs), expected)
     assert not session.fallbacks
+
+
+def test_a_dilation_in_phases_stays_so_since_each_phase_has_its_own_range():
+    graph = parse("""
+        x = input : f32[1,8,8,3]
+        w = const random(seed=1, low=-127, high=127) : i8[4,3,3,3] q(0.01, 0)
+        phases = space_to_batch x blocks=(2,2) padding=((2,2),(2,2))
+        sums = conv phases w
+        y = batch_to_space sums blocks=(2,2) crops=((0,0),(0,0))
+        return y
+    """)
+    data, inputs = to_bytes(Model(graph, "tflite")), [normal(1, 8, 8, 3)]
+    assert_close(snugnet.Session(data).run(inputs), oracles.litert(data)(inputs))
 
 
 @pytest.mark.parametrize("isa", BACK_ENDS, ids=name_of)

@@ -673,7 +673,7 @@ for _kind in (ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Identity
     _register(_kind.mnemonic(), view, "i8 f32", kind=_kind)
 _register("expand", expand, "i8 f32")
 _register("cast", cast, "i8 f32")
-_register("select", select, "f32")
+_register("select", select, "f32", "i32")
 _register("shape_of", shape_of, "i8")
 _register("fill", fill, "f32")
 _register("batch_norm", batch_norm, neither="f32")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from snugnet.ir import Array, Graph, Op, Value, ops
+from snugnet.ir import Array, Graph, Op, Value, is_quantized, ops
 from snugnet.passes.engine import Declined, Editor, Outcome, apply_rules, rule
 from snugnet.passes.inlining import inline_definition
 from snugnet.passes.operands import Weighted
@@ -15,7 +15,14 @@ _ONNX_OPERATORS = ("DynamicQuantizeLinear", "MatMulInteger", "ConvInteger")
 
 
 def quantises_as_it_runs(op: Op) -> bool:
-    return is_hybrid(op) or isinstance(op, ops.DynamicQuantize) or op.kind == _ONNX_OPERATORS[0]
+    return bool(_hybrid_weights(op)) or isinstance(op, ops.DynamicQuantize) or op.kind == _ONNX_OPERATORS[0]
+
+
+def _hybrid_weights(op: Op) -> Value | None:
+    """A transposed convolution whose output's size is computed has them in the same place."""
+    if isinstance(op, ops.Deferred) and op.kind == "TRANSPOSE_CONV":
+        return op.inputs[1] if op.output.dtype == np.float32 and is_quantized(op.inputs[1]) else None
+    return op.inputs[1] if is_hybrid(op) else None
 
 
 def use_float_layers(graph: Graph) -> None:
@@ -25,9 +32,9 @@ def use_float_layers(graph: Graph) -> None:
             apply_rules(each, [_widen_weights, _inline_integer_layer, _skip_quantisation])
 
 
-@rule(ops.Convolution, ops.FullyConnected, ops.MatMul)
+@rule(ops.Convolution, ops.FullyConnected, ops.MatMul, ops.Deferred)
 def _widen_weights(op: Op, edit: Editor) -> Outcome:
-    if not is_hybrid(op):
+    if not _hybrid_weights(op):
         return None
     x, weights, *bias = op.inputs
     real = edit.make.dequantize(weights) if weights.data is None else edit.make.constant(_real(weights))

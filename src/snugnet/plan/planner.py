@@ -11,6 +11,7 @@ from snugnet.errors import ModelError
 from snugnet.ir import Graph, Model
 from snugnet.plan.arena.quick import quick_layout
 from snugnet.plan.form import kernel_form, open_shapes
+from snugnet.plan.heads import split_head
 from snugnet.plan.image import Image, Shapes, Sizes
 from snugnet.plan.linker import Constants, link
 from snugnet.plan.program import Program
@@ -46,7 +47,7 @@ class Planner:
         return not all(value.type.is_static for value in self.graph.inputs)
 
     def image(self, shapes: Shapes, threads: int, model: Callable[[], Model]) -> Image | Graph:
-        """A graph whose shapes depend on the inputs' values has no image, and is left whole to the reference."""
+        """A graph whose shapes depend on the inputs' values has no image. A session splits off its head."""
         schedule = self.schedule(shapes, threads, model)
         if isinstance(schedule, Graph):
             return schedule
@@ -71,6 +72,11 @@ class Planner:
             )
             with contextlib.suppress(ModelError):
                 plan = self._program_for(trial, model)
+        if plan is self.graph and not self.is_open:
+            plan = kernel_form(model, self.arithmetic, shapes, tables=False)
+        if isinstance(plan, Graph) and (parts := split_head(plan)):
+            head = Model(parts.head, model.format)
+            return [*Planner.of(head, None, self.isa).fallbacks(head), *(op.label for op in parts.tail)]
         return [each.label for each in (plan.ops if isinstance(plan, Graph) else plan.fallbacks)]
 
     def _program_for(self, shapes: Sequence[Sizes], model: Model) -> Program | Graph:

@@ -66,6 +66,7 @@ class Session:
         self._arena = blocks.allocate(0)
         self._memory = Memory()
         self._switches: Switches[Session] | None = None
+        self._parts: tuple[Graph, Session | None, Graph] | None = None
         self._workers: Workers | None = None
         self._active: Executable | None = None
         self._call: Callable[..., bool] = _decline
@@ -106,7 +107,7 @@ class Session:
         names = [info.name for info in self.outputs]
         if not isinstance(plan, Executable):
             way = self._way_through(plan, arrays)
-            results = self._memory.evaluate(plan, arrays) if way is None else way.run(arrays)
+            results = self._evaluate(plan, arrays) if way is None else way.run(arrays)
             targets = results if out is None else checked_outputs(out, names, [(r.shape, r.dtype) for r in results])
         else:
             targets = self._new_outputs() if out is None else checked_outputs(out, names, plan.outputs)
@@ -118,6 +119,18 @@ class Session:
         for target, result in zip(targets, results, strict=True):
             target[...] = result
         return targets
+
+    def _evaluate(self, graph: Graph, arrays: list[Array]) -> list[Array]:
+        """In the reference, from the first operator on whose output has no fixed size."""
+        if self._parts is None or self._parts[0] is not graph:
+            from snugnet.ir import Model
+            from snugnet.plan.heads import split_head
+
+            parts, format = split_head(graph), self._require_open().origin.model.format
+            head = parts and Session(Model(parts.head, format), self.threads)
+            self._parts = graph, head, parts.tail if parts else graph
+        _, head, tail = self._parts
+        return self._memory.evaluate(tail, [*arrays, *(head.run(arrays) if head else ())])
 
     def _way_through(self, graph: Graph, arrays: list[Array]) -> Session | None:
         if self._switches is None or self._switches.graph is not graph:
@@ -192,7 +205,7 @@ class Session:
             self._deactivate()
             if self._workers is not None:
                 self._workers.close()
-            self._plans = self._workers = self._switches = None
+            self._plans = self._workers = self._switches = self._parts = None
             self._arena, self._memory = blocks.allocate(0), Memory()
 
     def __enter__(self) -> Self:

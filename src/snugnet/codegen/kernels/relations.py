@@ -1,4 +1,4 @@
-"""Element-wise formulas that relate two integer tensors: comparisons, logic, and TFLite's quotient."""
+"""Element-wise formulas on integers: comparisons, logic, choices, and TFLite's quotient."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Literal
 
 from snugnet.codegen.kernel import Frame
 from snugnet.codegen.kernels.epilogue import centred
-from snugnet.codegen.kernels.formulas import Formula, Quantized
+from snugnet.codegen.kernels.formulas import Formula, Plain, Quantized
 from snugnet.codegen.kernels.scaling import Scaling, high_multiply, rounding_shift
 from snugnet.codegen.kernels.softmax import reciprocal
 from snugnet.codegen.kernels.staging import restored
@@ -47,6 +47,19 @@ class Relation(Formula):
         if self.reading == "real":
             return centred(k, stored, name).to(F32) * k.real(f"{name}_scale")
         return Scaling("double").apply_numbers(k, centred(k, stored, name) << 8, name)
+
+
+@dataclass(frozen=True)
+class Negate(Plain):
+    def compute(self, k: Frame, *operands: Expr) -> Expr:
+        return operands[0].equals(0).to(U8)
+
+
+@dataclass(frozen=True)
+class Choose(Plain):
+    def compute(self, k: Frame, *operands: Expr) -> Expr:
+        condition, chosen, other = operands
+        return condition.equals(0).select(restored(other, self.type), restored(chosen, self.type))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Literal
 
@@ -48,6 +49,17 @@ def grid_sample(make: Builder, x: Value, grid: Value, mode: Mode, padding: Paddi
         terms.append(term)
     total = make.reshape(reduce(partial(make.binary, "add"), terms), (batch, *sizes, channels))
     return make.transpose(total, (0, rank + 1, *range(1, rank + 1)))
+
+
+def affine_grid(make: Builder, matrices: Value, sizes: Sequence[int], align_corners: bool) -> Value:
+    """The grid for `grid_sample` that [batch, axes, axes + 1] makes of these spatial sizes. The batch may be open."""
+    rank = len(sizes)
+    if (matrices.shape or ())[1:] != (rank, rank + 1) or not 0 < min(sizes, default=0) <= math.prod(sizes) <= 2**24:
+        raise ModelError(f"{matrices.name!r} is {matrices.type}, which does not make a grid of {list(sizes)}")
+    lines = [np.linspace(-1, 1, size) * (1 if align_corners else (size - 1) / size) for size in sizes]
+    places = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(sizes)], axis=-1).reshape(1, -1, rank + 1)
+    moved = make.emit(ops.MatMul([make.constant(places, matrices.dtype), matrices], transpose_right=True))
+    return make.reshape(moved, (-1, *sizes, rank))
 
 
 def _taps(

@@ -32,6 +32,7 @@ from snugnet.passes.engine import Declined, Editor, Outcome, Rule, rule
 from snugnet.passes.pads.border import NO_CELLS, Border, Obstacle, add_pads, has_cells, require_one_scale
 from snugnet.passes.pads.dialect import Dialect
 from snugnet.passes.pads.geometry import Sweep, own_pads
+from snugnet.reference.dynamic import is_hybrid
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,8 @@ def _as_unit_axes(op: Reshape) -> Op:
 
 
 def _pass_through(op: Op, value: Value, phases: _Phases) -> _Phases:
+    if is_hybrid(op):
+        raise Obstacle(f"{op.label} is hybrid, and quantises each phase by its own range")
     moved = {phases.axis, *phases.dealt}
     rank = len(value.shape or ())
     others = [operand for operand in op.inputs if operand is not value]

@@ -28,6 +28,7 @@ from snugnet.passes.pipeline import Pipeline, edits, rules
 from snugnet.passes.scales import finite_scales
 from snugnet.passes.spelling import movement, pools
 from snugnet.passes.spelling.onnx_runtime import ONNX_RUNTIME_RULES
+from snugnet.passes.spelling.suppression import spell_detection, spell_picked_boxes
 from snugnet.passes.spelling.windows import densify_transposed_conv
 
 _RESIZES = [
@@ -96,6 +97,8 @@ def spell_movement(op: Pad | Resize, edit: Editor) -> Outcome:
 
 
 _RULES: list[Rule[Any]] = [
+    spell_detection,
+    spell_picked_boxes,
     finite_scales,
     void_weights,
     narrow_bias,

@@ -12,7 +12,7 @@ from snugnet.codegen.kernels import formulas
 from snugnet.codegen.kernels.elementwise import OPERANDS
 from snugnet.codegen.kernels.epilogue import Output
 from snugnet.codegen.kernels.formulas import Arithmetic, Formula, ThroughFloat
-from snugnet.codegen.kernels.relations import RELATIONS, Quotient, Relation
+from snugnet.codegen.kernels.relations import RELATIONS, Choose, Negate, Quotient, Relation
 from snugnet.codegen.kernels.scaling import as_numbers, fixed_scaling, float_scaling, floor_scaling
 from snugnet.codegen.language import F32, Type
 from snugnet.ir import Op, is_quantized, ops
@@ -104,6 +104,10 @@ def _unary(op: Op, context: Context) -> Choice:
     source, stored = op.input, context.stored(op.output)
     if isinstance(op, Table):
         return formulas.Lookup(stored), {}
+    if isinstance(op, ops.Select) and stored.kind != "f" and not any(rescales(op, value) for value in op.inputs):
+        return Choose(stored), {}
+    if op.kind == "not":
+        return Negate(stored), {}
     if isinstance(op, ops.Quantize) and source.dtype == np.float32 and is_quantized(op.output):
         output, numbers = context.output(op)
         numbers["scale"] = float_bits(op.output.q.scale)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from onnx import FunctionProto, NodeProto, TypeProto, helper, inliner
 from onnx.checker import ValidationError
-from onnx.defs import OpSchema
 
 from snugnet.errors import ModelError
 from snugnet.formats.onnx import schemas
@@ -21,7 +21,8 @@ _IR_VERSION = 10
 
 def has_function(record: NodeRecord) -> bool:
     known = schemas.signature_of(record.proto, record.opsets)
-    return known is not None and bool(known.schema.has_function or known.schema.has_context_dependent_function)
+    schema: Any = known and known.schema  # ONNX's stubs leave out all that concerns functions.
+    return schema is not None and bool(schema.has_function or schema.has_context_dependent_function)
 
 
 def expanded(record: NodeRecord, inputs: Sequence[Value]) -> Graph:
@@ -64,7 +65,7 @@ def expanded(record: NodeRecord, inputs: Sequence[Value]) -> Graph:
     return graph
 
 
-def _function(schema: OpSchema, opset: int, call: NodeProto, types: Sequence[TypeProto]) -> FunctionProto:
+def _function(schema: Any, opset: int, call: NodeProto, types: Sequence[TypeProto]) -> FunctionProto:
     """The definition for the newest opset up to the model's, or else the oldest that there is."""
     depends = schema.has_context_dependent_function
     versions = schema.context_dependent_function_opset_versions if depends else schema.function_opset_versions
@@ -76,4 +77,6 @@ def _function(schema: OpSchema, opset: int, call: NodeProto, types: Sequence[Typ
         content = schema.get_function_with_opset_version(version)
     if not content:
         raise ValueError("its attributes or types are not covered")
-    return FunctionProto.FromString(content)
+    function = FunctionProto()
+    function.ParseFromString(content)
+    return function

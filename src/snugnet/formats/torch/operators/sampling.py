@@ -38,6 +38,11 @@ def grid_sample(
     return sampling.grid_sample(b, x, grid, _MODES[interpolation_mode], _PADDINGS[padding_mode], align_corners)
 
 
+@converts("affine_grid_generator")
+def affine_grid(b: TorchBuilder, theta: Value, size: Sequence[Size], align_corners: bool) -> Value:
+    return sampling.affine_grid(b, theta, [fixed(each) for each in size[2:]], align_corners)
+
+
 def filtered(
     slope: float | None,
     antialias: bool,

@@ -28,11 +28,17 @@ def _grid_sample(make: Builder, node: Node) -> Value:
     return sampling.grid_sample(make, node.input(0), node.input(1), mode, padding, node.flag("align_corners"))
 
 
+@defines("AffineGrid")
+def _affine_grid(make: Builder, node: Node) -> Value:
+    node.shape()
+    return sampling.affine_grid(make, node.input(), node.index_list(1)[2:], node.flag("align_corners"))
+
+
 class _Axis(NamedTuple):
     size: int
     result: int
     scale: float
-    region: tuple[float, float]
+    region: list[float]
 
     def places(self, coordinates: str) -> Array:
         """Where in the input each cell of the output lies."""
