@@ -7,6 +7,12 @@ import tempfile
 import traceback
 import warnings
 
+import snugnet
+from snugnet.formats import to_bytes
+from snugnet.ir import Model
+from snugnet.ir.text import parse
+from snugnet.reference import evaluate
+from snugnet.targets.ethos_u.streams import with_streams
 from snugnet.targets.ethos_u.vela import Settings, run_vela
 
 _SECONDS = 60
@@ -39,3 +45,13 @@ def forked(arguments, folder):
 def as_vela_compiles(content, target, **settings):
     """The model that Vela makes of a file as it is."""
     return run_vela(content, Settings(target, **settings)).model
+
+
+def model_of(lines):
+    """From a graph's text with semicolons for line breaks, whose result is y."""
+    return snugnet.load(to_bytes(Model(parse(f"{lines}; return y".replace("; ", "\n")), "tflite")))
+
+
+def emulated(compiled, inputs):
+    """Without a Session, and so without compiling kernels."""
+    return evaluate(with_streams(compiled).graph, inputs)

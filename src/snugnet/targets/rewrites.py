@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from snugnet.consumers.vela.patterns import MAX_STRIDE, absorbed_pad
 from snugnet.ir import Op, ops
 from snugnet.passes.engine import Editor, Outcome, Rule
-from snugnet.passes.legalise import convolutions, islands, means, movement, pools, selection, strides, types
+from snugnet.passes.legalise import (
+    barriers,
+    convolutions,
+    islands,
+    means,
+    movement,
+    pools,
+    reductions,
+    selection,
+    strides,
+    types,
+)
 from snugnet.passes.shuffles import merge_channel_shuffle
 from snugnet.passes.spelling.movement import transpose_batch_blocks
 
@@ -84,6 +95,10 @@ REWRITES = [
     Rewrite(selection.mirror_by_copies),
     Rewrite(means.mean_over_image),
     Rewrite(means.mean_along_width),
+    Rewrite(reductions.keep_reduced_axes),
+    Rewrite(reductions.sum_along_one_axis),
+    Rewrite(replace(barriers.copy_input, kinds=(ops.Conv, ops.Pool, ops.Quantize))),
+    Rewrite(replace(barriers.copy_output, kinds=(ops.ConvTranspose,))),
     Rewrite(islands.quantise_island),
     Rewrite(islands.rescale_by_convolution),
 ]

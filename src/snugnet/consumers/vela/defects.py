@@ -1,4 +1,4 @@
-"""The models on which Vela 5.2 crashes, or writes wrong code without a word."""
+"""The models on which Vela 5.2 fails. Those that it gets wrong in silence are in `miscompiles`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from snugnet.consumers.flaws import Finding
-from snugnet.consumers.vela.patterns import MAX_STRIDE, absorbed_pad, space_to_batch_ends
+from snugnet.consumers.vela.miscompiles import BEFORE_U85, ON_U85
+from snugnet.consumers.vela.patterns import MAX_STRIDE, absorbed_pad
 from snugnet.formats.tflite.records import TensorRecord
 from snugnet.ir import Graph, Op, ops
 from snugnet.ir.ops.base import known_product
@@ -26,7 +27,7 @@ class Vela:
         yield from _refusals(op)
         if self.on_npu(op):
             yield from _crashes(op)
-            yield from _miscompiles(op)
+            yield from filter(None, (check(op) for check in (ON_U85 if self.is_u85 else BEFORE_U85)))
         if not self.is_u85:
             yield from self._older_npus_problems(op)
 
@@ -41,17 +42,10 @@ class Vela:
     def _older_npus_problems(self, op: Op) -> Iterator[str]:
         if self.on_npu(op):
             yield from _older_npus_crashes(op)
-            if isinstance(op, ops.Transpose) and op.input.dtype == np.uint8 and _moves_cells(op):
-                yield "Vela writes wrong code, with no warning: it clamps a uint8 transpose to 127"
         elif isinstance(op, ops.View) and op.input.dtype == np.int64:
             maker = op.input.producer
             if isinstance(maker, ops.ArgReduce) and self.on_npu(maker):
                 yield "Vela gives this reshape of an arg-max an int32 input, and TFLite Micro then refuses the file"
-
-
-def _moves_cells(op: ops.Transpose) -> bool:
-    wide = [axis for axis in op.order if op.input.shape is None or op.input.shape[axis] != 1]
-    return wide != sorted(wide)
 
 
 def _refusals(op: Op) -> Iterator[str]:
@@ -70,6 +64,8 @@ def _refusals(op: Op) -> Iterator[str]:
 
 
 def _crashes(op: Op) -> Iterator[str]:
+    if op.kind == "prelu" and op.inputs[1].dtype != op.input.dtype:
+        yield "Vela crashes on a 16-bit PReLU with 8-bit slopes"
     if op.kind != "prelu" or op.input.dtype != np.uint8 or op.input.quant == op.output.quant:
         return
     stored, quant = op.inputs[1].data, op.inputs[1].quant
@@ -94,27 +90,3 @@ def _older_npus_crashes(op: Op) -> Iterator[str]:
             yield f"Vela crashes on a grouped convolution with a stride above {MAX_STRIDE}"
         elif absorbed_pad(op):
             yield f"Vela crashes on a pad before a convolution with a stride above {MAX_STRIDE}"
-
-
-def _miscompiles(op: Op) -> Iterator[str]:
-    if isinstance(op, ops.Pad) and op.mode != "constant" and any(map(any, (*op.widths[:-3], op.widths[-1]))):
-        yield "Vela writes wrong code, with no warning, for a mirror pad on the channels or the batch"
-    ends = space_to_batch_ends(op)
-    if ends and isinstance(op, ops.Conv) and not _is_centred(op, *ends):
-        yield "Vela writes wrong code, with no warning: it ignores the pads of the space-to-batch around it"
-
-
-def _is_centred(conv: ops.Conv, first: Op, last: Op) -> bool:
-    """Whether the windows start where Vela puts them, which is with half of all the padding in front."""
-    assert isinstance(first, ops.SpaceToBatch) and isinstance(last, ops.BatchToSpace)
-    own = conv.pads_for(conv.input.shape)
-    if own is None or not (first.input.type.is_static and last.output.type.is_static):
-        return True
-    # A one-dimensional signal lies along whichever axis the kernel extends on.
-    axes = range(2) if len(first.blocks) == 2 else [conv.spans.index(max(conv.spans))]
-    for index, axis in enumerate(axes):
-        block = first.blocks[index]
-        total = last.output.sizes[1 + index] + (conv.spans[axis] - 1) * block - first.input.sizes[1 + index]
-        if first.padding[index][0] + own[axis][0] * block - last.crops[index][0] != max(total, 0) // 2:
-            return False
-    return True

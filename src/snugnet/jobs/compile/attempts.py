@@ -11,6 +11,7 @@ from snugnet.ir import Model, Op
 from snugnet.jobs.compile.check import Checker, Fault, Passed, Verify
 from snugnet.jobs.optimize import Rewritten
 from snugnet.passes.engine import Editor, Outcome, Rule, Trace, apply_rules
+from snugnet.passes.legalise.barriers import copy_input, copy_output
 from snugnet.targets import Target
 from snugnet.targets.compilers import compiler_for
 from snugnet.targets.ethos_u import sram
@@ -21,6 +22,9 @@ from snugnet.targets.rewrites import REWRITES, SHUFFLES, Rewrite
 from snugnet.wording import counted
 
 _MOST_ATTEMPTS = 24
+_BARRIERS = [Rewrite(copy_input), Rewrite(copy_output)]
+_REMEDIES = [*(each for each in REWRITES if each.rule.name not in {b.rule.name for b in _BARRIERS}), *_BARRIERS]
+"""Any operator may need keeping apart from a neighbour, and that comes last."""
 _NPU_RULES = frozenset(rewrite.rule.name for rewrite in (*SHUFFLES, *REWRITES))
 
 
@@ -70,7 +74,7 @@ class Search:
 
     def _other_forms(self, form: Rewritten, culprit: Op | None) -> Iterator[tuple[str, Rewritten]]:
         """First with each rewrite of the operator, and then without each rewrite that may have made it."""
-        for rewrite in REWRITES if culprit is not None else ():
+        for rewrite in _REMEDIES if culprit is not None else ():
             if isinstance(culprit, rewrite.rule.kinds) and (model := self._forced(form.model, culprit, rewrite)):
                 yield f"rewritten by {rewrite.rule.name}", replace(form, model=model)
         seen = {formats.to_bytes(form.model)}

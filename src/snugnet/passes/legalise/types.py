@@ -20,6 +20,9 @@ def _signed(edit: Editor, value: Value) -> Value:
     maker = value.producer
     if isinstance(maker, ops.Quantize) and maker.input.dtype == np.int8 and maker.input.quant == quant:
         return maker.input
+    if isinstance(maker, ops.Reshape) and isinstance(maker.input.producer, ops.Quantize) and value.type.is_static:
+        # Reshaping in int8 lets a change of type before it cancel.
+        return edit.emit(ops.Reshape([_signed(edit, maker.input)], shape=value.sizes), f"{value.name}/int8")
     return edit.emit(ops.Quantize([value]), f"{value.name}/int8", dtype=np.int8, quant=quant)
 
 
