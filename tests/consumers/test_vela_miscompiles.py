@@ -45,12 +45,16 @@ REWRITTEN = [
     (U85, "that it then drops", "x = input : i8[9,8] q(0.1, 0); y = reduce_min x axes=(1)"),
     (U55, "only one of the axes", "x = input : i8[1,3,9,8] q(0.1, 3); y = reduce_sum x axes=(1,2) : q(0.7, 1)"),
     (U85, "only one of the axes", "x = input : i8[2,3,4,8] q(0.1, 3); y = reduce_sum x axes=(1,3) : q(0.7, 1)"),
-    (U85, "merges two quantises", f"{ROW}; a = quantize x : u8 q(0.0625, 108); y = quantize a : i8 q(0.0625, -20)"),
+    (
+        U85,
+        "merges two quantises",
+        "x = input : i8[1,64] q(0.5, -128); a = quantize x : u8 q(0.5, 0); y = quantize a : i8 q(0.5, -128)",
+    ),
     (
         U55,
         "depth multiplier",
         "x = input : u8[1,6,6,3] q(0.05, 128); w = const random(seed=1) : u8[1,3,3,6] q(0.0078125, 128); "
-        "y = conv x w groups=3 weight_layout=IKO : q(0.125, 128)",
+        "y = conv x w groups=3 weight_layout=IKO activation=relu : q(0.125, 128)",
     ),
     (U85, "exact centres", "x = input : i8[1,7,6,6] q(0.1, 3); y = resize x mode=nearest sizes=(18,12)"),
     (U85, "into the corner", f"{UP}; y = pad c widths=((0,0),(1,1),(1,1),(0,0))"),
@@ -74,7 +78,7 @@ def test_a_miscompile_is_real_and_is_steered_round(target, warning, lines):
 
     assert warning in snugnet.report(model, target=target).warnings[0]
     assert greatest_gap(model, as_vela_compiles(to_bytes(model), target)) > 1
-    assert greatest_gap(model, result.model) <= len(result.report.single_steps)
+    assert greatest_gap(model, result.model) <= ("reduce_sum" in lines)
     assert bool(result.report.cpu_operators) == ((target, warning, lines) in LEFT_ON_THE_CPU)
     assert len(result.report.steered) == len(result.report.cpu_operators)
 

@@ -74,7 +74,9 @@ def _sum_of_axes(op: ops.Reduce) -> str | None:
 @flaw(ops.Quantize)
 def _two_changes_of_type(op: ops.Quantize) -> str | None:
     first = _maker(op.input)
-    is_wrong = isinstance(first, ops.Quantize) and is_quantized(first.input) and op.input.dtype != op.output.dtype
+    is_pair = isinstance(first, ops.Quantize) and is_quantized(first.input) and is_quantized(op.input)
+    is_wrong = is_pair and op.input.dtype != op.output.dtype and op.input.q.zero_points == (0,)
+    is_wrong = is_wrong and op.input.dtype.itemsize == 1
     return f"{_WRONG}: it merges two quantises, and clamps to the type between them" if is_wrong else None
 
 
@@ -106,8 +108,8 @@ def _unsigned_transpose(op: ops.Transpose) -> str | None:
 @flaw(ops.Conv)
 def _unsigned_depth_multiplier(op: ops.Conv) -> str | None:
     is_multiplied = op.kind == "depthwise_conv" and op.weights.type.is_static and 1 < op.groups < op.filter_shape[0]
-    is_wrong = is_multiplied and op.output.dtype == np.uint8
-    return f"{_WRONG}: it clamps a uint8 layer with a depth multiplier to 127" if is_wrong else None
+    is_wrong = is_multiplied and op.output.dtype == np.uint8 and op.activation is not ops.Activation.NONE
+    return f"{_WRONG}: after a uint8 layer with a depth multiplier, it clamps as if in int8" if is_wrong else None
 
 
 @flaw(ops.Binary)

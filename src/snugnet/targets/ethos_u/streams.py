@@ -36,6 +36,8 @@ class CommandStream(Op):
     input_shapes: tuple[tuple[int, ...], ...]
     output_shapes: tuple[tuple[int, ...], ...]
     bystanders: int = 0
+    calls_driver: bool = False
+    """Whether it is for a real NPU."""
 
     arity: ClassVar[tuple[int, int | None]] = (2, None)
     has_effects: ClassVar[bool] = True
@@ -93,8 +95,8 @@ def is_compiled(model: Model) -> bool:
     return model.format == "tflite" and any(op.kind == COMPILED for graph in model.graphs() for op in graph)
 
 
-def with_streams(model: Model, guards_plan: bool = True) -> Model:
-    """The model, or a copy in which the NPU's operators run. With `guards_plan`, they notice what they overwrite."""
+def with_streams(model: Model, calls_driver: bool = False) -> Model:
+    """The model, or a copy in which the NPU's operators run. An export has its own plan, and so no bystanders."""
     if not is_compiled(model):
         return model
     model = model.copy()
@@ -103,7 +105,8 @@ def with_streams(model: Model, guards_plan: bool = True) -> Model:
         for value in graph.values():
             value.type = value.type.with_shape(value.shape)
         for op, needed in _compiled_operators(graph):
-            stream = _stream(op, offsets, needed if guards_plan else [])
+            stream = _stream(op, offsets, [] if calls_driver else needed)
+            stream.calls_driver = calls_driver
             graph.add(stream, before=op)
             graph.remove(op)
         graph.defaults = {value: data for value, data in graph.defaults.items() if value.uses}

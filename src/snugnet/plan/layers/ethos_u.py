@@ -1,0 +1,53 @@
+"""A subgraph that Vela has compiled, as a call of the NPU's driver between copies of its inputs and its outputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from snugnet.codegen.kernel import round_up
+from snugnet.codegen.kernels.ethos_u import CACHE_LINE, Invoke, Transfer
+from snugnet.codegen.language import Type
+from snugnet.ir import TensorType, Value
+from snugnet.passes.engine import Declined
+from snugnet.plan.context import Context
+from snugnet.plan.lowering import Lowered, lowers
+from snugnet.plan.steps import FAULT, Place, Sizing, Step
+from snugnet.targets.ethos_u.streams import CommandStream
+
+
+@dataclass(frozen=True)
+class _Fixed:
+    calls: list[Step]
+
+    def steps(self, sizing: Sizing) -> list[Step]:
+        return self.calls
+
+
+@lowers(CommandStream)
+def lower_command_stream(op: CommandStream, context: Context) -> Lowered:
+    if not op.calls_driver:
+        return Declined("the NPU is emulated")
+    scratch_bytes = round_up(op.scratch_bytes, CACHE_LINE)
+    fast_bytes = round_up(op.fast_scratch_bytes, CACHE_LINE) if op.program.uses_fast_scratch else 0
+    room = TensorType(np.dtype(np.uint8), (scratch_bytes + fast_bytes + CACHE_LINE,))
+    block = context.spare(op, Value(f"{op.label}/scratch", room))
+
+    def transfer(value: Value, offset: int, to_npu: bool) -> Step:
+        flips = value.dtype.itemsize == 1 and value.dtype != bool and context.stored(value) != Type.of(value.dtype)
+        numbers = {"offset": offset, "count": value.type.nbytes or 0}
+        return Step(Transfer(to_npu, flips), {"tensor": context.place(value), "block": block}, numbers, 1)
+
+    payload, constants = (value.array.reshape(-1).view(np.uint8) for value in op.inputs[:2])
+    constants = np.pad(constants, (0, -constants.size % CACHE_LINE)) if constants.size % CACHE_LINE else constants
+    pointers = {"payload": context.constant(payload), "constants": context.constant(constants), "block": block}
+    sizes = {"payload": payload.size, "constants": constants.size, "scratch": scratch_bytes, "fast": fast_bytes}
+    numbers = {f"{name}_bytes": size for name, size in sizes.items()}
+    return _Fixed(
+        [
+            *(transfer(value, offset, True) for value, offset in zip(op.tensors, op.input_offsets, strict=True)),
+            Step(Invoke(fast_bytes > 0), pointers | {"fault": Place(FAULT)}, numbers, 1),
+            *(transfer(value, offset, False) for value, offset in zip(op.outputs, op.output_offsets, strict=True)),
+        ]
+    )
