@@ -12,6 +12,7 @@ import numpy as np
 from snugnet.codegen.isa.family import Need
 from snugnet.errors import UnsupportedError
 from snugnet.exporter.layers import running_layers
+from snugnet.exporter.npu import NPU_NOTE
 from snugnet.exporter.settings import Settings
 from snugnet.plan.blocks import ALIGNMENT
 from snugnet.plan.image import Image, TensorInfo
@@ -110,6 +111,8 @@ class Header:
             yield self._guard()
         sizes = {"arena": self.arena_bytes, "alignment": ALIGNMENT, "stack": self.stack_bytes}
         yield self._filled(_SIZES, hash=settings.model_hash, **sizes)
+        if settings.npu:
+            yield self._filled(NPU_NOTE, npu=settings.npu)
         if image.state is not None:
             yield self._defines([("STATE_BYTES", max(image.state.initial.size, 1))])
         yield "/* Tensors are dense, last axis fastest. A real value is SCALE * (stored value - ZERO_POINT). */"

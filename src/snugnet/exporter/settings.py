@@ -48,3 +48,4 @@ class Settings:
     sections: Sections = field(default_factory=Sections)
     self_test: SelfTest | None = None
     package: str | None = None
+    npu: str | None = None

@@ -10,7 +10,9 @@ from typing import get_args
 
 from snugnet.codegen.cpus import find_cpu
 from snugnet.codegen.isa import Isa
+from snugnet.codegen.kernels.ethos_u import CACHE_LINE
 from snugnet.errors import InputError, UnsupportedError
+from snugnet.exporter.npu import npu_of
 from snugnet.exporter.packages import PACKAGES
 from snugnet.exporter.result import Exported
 from snugnet.exporter.self_test import SelfTest
@@ -27,6 +29,7 @@ from snugnet.plan.arena.search import Goal, Preference, best_plan
 from snugnet.plan.form import kernel_form, rounding_for
 from snugnet.plan.image import Image
 from snugnet.plan.linker import Constants, link
+from snugnet.targets.ethos_u.streams import with_streams
 
 _MOST_NAMED = 3
 _CUT = "; --outputs ends the model before a tail"
@@ -67,7 +70,8 @@ def export(
         raise InputError(f"ram must be a positive whole number of bytes, not {ram!r}")
     goal = Goal(prefer, ram and int(ram), bool(io_in_arena))
     shapes = [_fixed_shape(value) for value in model.graph.inputs]
-    image, occupied = _image(kernel_form(model, arithmetic, shapes), chosen.isa, goal)
+    graph = kernel_form(with_streams(model, calls_driver=True), arithmetic, shapes)
+    image, occupied = _image(graph, chosen.isa, goal)
     settings = Settings(
         name,
         cpu=cpu.strip().lower(),
@@ -77,6 +81,7 @@ def export(
         hooks=bool(hooks),
         sections=sections,
         package=package,
+        npu=npu_of(graph),
         self_test=SelfTest.of(kernel_form(model, arithmetic, shapes, tables=False)) if self_test else None,
     )
     return Exported(image, chosen, settings, occupied)
@@ -96,8 +101,9 @@ def _image(graph: Graph, isa: Isa, goal: Goal) -> tuple[Image, list[int]]:
         is_float = all(v.quant is None for v in graph.values()) or any(map(quantises_as_it_runs, graph))
         hint = "; 'snugnet quantize' makes an int8 model" if is_float else _CUT
         raise UnsupportedError(f"cannot export: there is no kernel for {named}{more}{hint}")
-    image = link(plan.schedule, plan.layout, Constants.of(plan.schedule.blobs(), plan.layout.alignment))
-    return image, occupied_bytes(plan)
+    alignment = max(plan.layout.alignment, CACHE_LINE if npu_of(graph) else 0)
+    image = link(plan.schedule, plan.layout, Constants.of(plan.schedule.blobs(), alignment))
+    return image._replace(alignment=alignment), occupied_bytes(plan)
 
 
 def _fixed_shape(value: Value) -> Shape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -25,6 +26,7 @@ from snugnet.targets.target import Target
 
 _LOOKAHEAD = 2
 """How many further rewrites a trial may make of what the first one leaves."""
+_MOST_REPEATS = 2
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,17 @@ class Chooser:
         trace.applied[start:] = [replace(e, rule=e.text) if e.rule == "choose" else e for e in trace.applied[start:]]
 
     def _rules(self, rewrites: Sequence[Rewrite], depth: int, fixed: Collection[Op]) -> list[Rule[Any]]:
+        applied: Counter[tuple[str, str]] = Counter()
+
         def choose(op: Op, edit: Editor) -> Outcome:
-            return None if depth < 0 or op in fixed else self._choose(op, edit, rewrites, depth)
+            if depth < 0 or op in fixed or not op.outputs:
+                return None
+            # A rewrite that changes nothing can win again and again, by what the trial goes on to do.
+            tensor = op.output.name
+            fresh = [each for each in rewrites if applied.get((tensor, each.rule.name), 0) < _MOST_REPEATS]
+            if isinstance(outcome := self._choose(op, edit, fresh, depth), Applied):
+                applied[tensor, outcome.note] += 1
+            return outcome
 
         always: list[Rule[Any]] = [
             padding_rule(self.format),

@@ -74,9 +74,10 @@ def _sum_of_axes(op: ops.Reduce) -> str | None:
 @flaw(ops.Quantize)
 def _two_changes_of_type(op: ops.Quantize) -> str | None:
     first = _maker(op.input)
-    is_pair = isinstance(first, ops.Quantize) and is_quantized(first.input) and is_quantized(op.input)
-    is_wrong = is_pair and op.input.dtype != op.output.dtype and op.input.q.zero_points == (0,)
-    is_wrong = is_wrong and op.input.dtype.itemsize == 1
+    if not isinstance(first, ops.Quantize) or not (is_quantized(first.input) and is_quantized(op.input)):
+        return None
+    only_shifts = first.input.q.scales == op.input.q.scales and op.input.dtype.itemsize == 1
+    is_wrong = only_shifts and op.input.q.zero_points == (0,) and op.input.dtype != op.output.dtype
     return f"{_WRONG}: it merges two quantises, and clamps to the type between them" if is_wrong else None
 
 

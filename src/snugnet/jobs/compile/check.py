@@ -17,6 +17,7 @@ from snugnet.targets.ethos_u.vela import Build, Settings, VelaFailed, run_vela
 from snugnet.verification.stand_ins import cut_out_unrunnable
 from snugnet.verification.trials import Trial
 from snugnet.verification.verdict import TOLERANCE, Verification, mismatch
+from snugnet.verification.whole import SecondFailed
 
 Verify = Callable[[Model, Model], Verification]
 _RUNS = 4
@@ -65,6 +66,8 @@ class Checker:
             if verdict and (ranked := self._ranked_tensors()):
                 tapped = self._with_outputs([*self.model.graph.outputs, *ranked])
                 hidden = self.verify(tapped, self._compile(tapped))
+        except SecondFailed as error:
+            return self.locate(str(error))
         except UnsupportedError:
             raise
         except SnugnetError as error:
@@ -141,7 +144,8 @@ class Checker:
             try:
                 problem = problem_of(self._with_outputs([v for v in made if v in outputs or not done >= set(v.uses)]))
             except SnugnetError as error:
-                problem = str(error) if isinstance(error, VelaFailed) else f"what Vela wrote does not run: {error}"
+                cause = str(error).removeprefix("only the first model runs: ")
+                problem = cause if isinstance(error, VelaFailed) else f"what Vela wrote does not run: {cause}"
             if isinstance(problem, str):
                 problems[last] = problem
             return last in problems

@@ -20,9 +20,6 @@ def _signed(edit: Editor, value: Value) -> Value:
     maker = value.producer
     if isinstance(maker, ops.Quantize) and maker.input.dtype == np.int8 and maker.input.quant == quant:
         return maker.input
-    if isinstance(maker, ops.Reshape) and isinstance(maker.input.producer, ops.Quantize) and value.type.is_static:
-        # Reshaping in int8 lets a change of type before it cancel.
-        return edit.emit(ops.Reshape([_signed(edit, maker.input)], shape=value.sizes), f"{value.name}/int8")
     return edit.emit(ops.Quantize([value]), f"{value.name}/int8", dtype=np.int8, quant=quant)
 
 
@@ -35,6 +32,21 @@ def compute_in_int8(op: ops.Transpose | ops.Binary, edit: Editor) -> Outcome:
     twin = op.clone([_signed(edit, value) for value in op.inputs], name="", source=None)
     result = edit.emit(twin, f"{op.output.name}/int8", dtype=np.int8, quant=shifted(op.output.q))
     return edit.replace(op, ops.Quantize([result]))
+
+
+@rule(ops.Quantize)
+def skip_change_of_sign(op: ops.Quantize, edit: Editor) -> Outcome:
+    """Going between int8 and uint8 loses nothing, so what follows can read the tensor from before."""
+    source = op.input
+    while isinstance(source.producer, ops.View):
+        source = source.producer.input
+    first = source.producer
+    if not isinstance(first, ops.Quantize) or {first.input.dtype.name, source.dtype.name} != {"int8", "uint8"}:
+        return None
+    signed, unsigned = sorted((first.input, source), key=lambda value: value.dtype.name)
+    if not (has_one_scale(unsigned) and signed.quant == shifted(unsigned.q) and op.input.type.is_static):
+        return None
+    return edit.update(op, input=edit.builder(op).as_shape(first.input, op.input.sizes))
 
 
 @rule(ops.ArgReduce)
