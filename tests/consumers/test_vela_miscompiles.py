@@ -7,6 +7,7 @@ from support.equivalence import noise_for
 from support.vela import as_vela_compiles, emulated, forked, model_of
 
 import snugnet
+from snugnet.errors import ModelError
 from snugnet.formats import to_bytes
 from snugnet.targets.ethos_u import vela
 
@@ -16,6 +17,10 @@ FILTERS = "w = const random(seed=1) : i8[8,3,3,4] q(0.002, 0)"
 BATCH = f"x = input : i8[2,8,8,8] q(0.1, 3); {FILTERS}"
 HALF = "s = slice x ranges=((0,2,1),(0,8,1),(0,8,1),(4,8,1))"
 UP = f"x = input : i8[1,4,3,4] q(0.1, 3); {FILTERS}; c = conv_transpose x w strides=(2,2) : q(0.2, 0)"
+IMAGE = f"x = input : i8[1,8,8,4] q(0.1, 3); {FILTERS}"
+PADDED = "y = conv s w padding=same_upper : q(0.2, 0)"
+MULTIPLIED = """x = input : i8[1,9,5,40] q(0.1, 3); w = const random(seed=1) : i8[1,3,3,80] q(0.002, 0)
+    c = conv x w padding=same_upper groups=40 weight_layout=IKO : q(0.2, 0)"""
 ROW = "x = input : i8[1,64] q(0.0625, -20)"
 WIDE_ROW = "x = input : i16[1,512] q(0.0004, 0)"
 
@@ -27,7 +32,10 @@ def quick_vela(monkeypatch):
 
 def greatest_gap(model, compiled):
     inputs = noise_for(model.graph)
-    [want], [got] = oracles.tflite(to_bytes(model))(inputs), emulated(compiled, inputs)
+    try:
+        [want], [got] = oracles.tflite(to_bytes(model))(inputs), emulated(compiled, inputs)
+    except ModelError:
+        return np.inf
     return np.abs(want.astype(np.int64) - got).max()
 
 
@@ -55,6 +63,20 @@ REWRITTEN = [
         "depth multiplier",
         "x = input : u8[1,6,6,3] q(0.05, 128); w = const random(seed=1) : u8[1,3,3,6] q(0.0078125, 128); "
         "y = conv x w groups=3 weight_layout=IKO activation=relu : q(0.125, 128)",
+    ),
+    (U55, "reads a strided slice", f"{IMAGE}; s = slice x ranges=((0,1,1),(0,8,2),(0,8,2),(0,4,1)); {PADDED}"),
+    (U85, "reads a strided slice", f"{IMAGE}; s = slice x ranges=((0,1,1),(0,8,1),(1,8,3),(0,4,1)); {PADDED}"),
+    (
+        U55,
+        "transposed convolution reads a slice",
+        f"{IMAGE}; s = slice x ranges=((0,1,1),(2,7,1),(1,6,1),(0,4,1)); "
+        "y = conv_transpose s w strides=(2,2) : q(0.2, 0)",
+    ),
+    (U85, "a pad follows a layer", f"{MULTIPLIED}; y = pad c widths=((0,0),(1,1),(1,1),(0,0))"),
+    (
+        "ethos-u55-64",
+        "beyond the NPU's RAM",
+        f"{IMAGE}; t = transpose x order=(0,2,1,3); y = leaky_relu t alpha=0.25 : q(0.07, 0)",
     ),
     (U85, "exact centres", "x = input : i8[1,7,6,6] q(0.1, 3); y = resize x mode=nearest sizes=(18,12)"),
     (U85, "into the corner", f"{UP}; y = pad c widths=((0,0),(1,1),(1,1),(0,0))"),
@@ -116,6 +138,14 @@ def test_the_neighbours_of_a_miscompile_are_left_alone(lines):
 
     assert not snugnet.report(model, target=U85).warnings
     assert greatest_gap(model, as_vela_compiles(to_bytes(model), U85)) == 0
+
+
+def test_a_depth_multiplier_is_kept_out_of_a_concatenation():
+    model = model_of(f"{MULTIPLIED}; d = relu x : q(0.2, 0); y = concat d c axis=3")
+    result = snugnet.compile(model, target=U85, require_npu=True)
+
+    assert vela.compile_in_vela(to_bytes(model), U85) is None
+    assert (result.report.steered, greatest_gap(model, result.model)) == ((), 0)
 
 
 def test_our_own_change_of_type_around_two_transposes_is_not_merged():

@@ -74,7 +74,7 @@ REWRITES = [
     Rewrite(pools.separate_max_pool, lambda op: min(op.window) > 2),
     Rewrite(pools.average_by_regions, _has_long_stride),
     Rewrite(pools.turn_tall_pool),
-    Rewrite(replace(barriers.copy_input, kinds=(ops.Conv, ops.Pool, ops.Quantize))),
+    Rewrite(replace(barriers.copy_input, kinds=(ops.Convolution, ops.Pool, ops.Unary))),
     Rewrite(pools.pad_explicitly),
     Rewrite(movement.transpose_blocks),
     Rewrite(transpose_batch_blocks),
@@ -99,7 +99,7 @@ REWRITES = [
     Rewrite(means.mean_along_width),
     Rewrite(reductions.keep_reduced_axes),
     Rewrite(reductions.sum_along_one_axis),
-    Rewrite(replace(barriers.copy_output, kinds=(ops.ConvTranspose,))),
+    Rewrite(replace(barriers.copy_output, kinds=(ops.Convolution,))),
     Rewrite(islands.quantise_island),
     Rewrite(islands.rescale_by_convolution),
 ]

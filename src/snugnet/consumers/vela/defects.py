@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from snugnet.consumers.flaws import Finding
-from snugnet.consumers.vela.miscompiles import BEFORE_U85, ON_U85
-from snugnet.consumers.vela.patterns import MAX_STRIDE, absorbed_pad
+from snugnet.consumers.vela.miscompiles import miscompiles
+from snugnet.consumers.vela.patterns import MAX_STRIDE, absorbed_pad, has_depth_multiplier
 from snugnet.formats.tflite.records import TensorRecord
 from snugnet.ir import Graph, Op, ops
 from snugnet.ir.ops.base import known_product
@@ -18,16 +18,20 @@ from snugnet.ir.ops.base import known_product
 
 @dataclass(frozen=True)
 class Vela:
-    """The compiler for an Ethos-U85, or else for a U55 or U65. `on_npu` says which operators it takes."""
+    """The compiler for one Ethos-U. `on_npu` says which operators it takes."""
 
-    is_u85: bool
+    accelerator: str
     on_npu: Callable[[Op], bool]
+
+    @property
+    def is_u85(self) -> bool:
+        return self.accelerator.startswith("ethos-u85")
 
     def problems(self, op: Op) -> Iterator[str]:
         yield from _refusals(op)
         if self.on_npu(op):
             yield from _crashes(op)
-            yield from filter(None, (check(op) for check in (ON_U85 if self.is_u85 else BEFORE_U85)))
+            yield from miscompiles(op, self.accelerator)
         if not self.is_u85:
             yield from self._older_npus_problems(op)
 
@@ -64,6 +68,8 @@ def _refusals(op: Op) -> Iterator[str]:
 
 
 def _crashes(op: Op) -> Iterator[str]:
+    if has_depth_multiplier(op) and any(isinstance(reader, ops.Concat) for reader in op.output.uses):
+        yield "Vela crashes where a layer with a depth multiplier writes into a concatenation"
     if op.kind == "prelu" and op.inputs[1].dtype != op.input.dtype:
         yield "Vela crashes on a 16-bit PReLU with 8-bit slopes"
     if op.kind != "prelu" or op.input.dtype != np.uint8 or op.input.quant == op.output.quant:

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from snugnet.consumers.flaws import Flaw, flaw
-from snugnet.consumers.vela.patterns import MAX_STRIDE, absorbed_pad, is_unpadded, space_to_batch_ends
+from snugnet.consumers.vela.patterns import (
+    MAX_STRIDE,
+    absorbed_pad,
+    has_depth_multiplier,
+    is_unpadded,
+    space_to_batch_ends,
+)
 from snugnet.ir import Op, Value, is_quantized, ops
 from snugnet.ir.ops.base import known_product
 from snugnet.reference.resize import nearest_sources
@@ -39,6 +46,19 @@ def _padded_batch(op: ops.Conv | ops.Pool) -> str | None:
 def _padded_long_stride(op: ops.Conv | ops.Pool) -> str | None:
     is_wrong = max(op.strides) > MAX_STRIDE and _pads_a_part(op)
     return f"{_WRONG}, where a padded window with a long stride reads a slice or a group" if is_wrong else None
+
+
+@flaw(ops.Conv, ops.Pool)
+def _padded_strided_slice(op: ops.Conv | ops.Pool) -> str | None:
+    maker = _maker((absorbed_pad(op) or op).input)
+    is_wrong = isinstance(maker, ops.Slice) and any(step != 1 for _, _, step in maker.ranges) and _pads_a_part(op)
+    return f"{_WRONG}, where a padded window reads a strided slice" if is_wrong else None
+
+
+@flaw(ops.ConvTranspose)
+def _transposed_slice(op: ops.ConvTranspose) -> str | None:
+    is_wrong = isinstance(_maker(op.input), ops.Slice | ops.Split)
+    return f"{_WRONG}, where a transposed convolution reads a slice" if is_wrong else None
 
 
 def _pads_a_part(op: ops.Conv | ops.Pool) -> bool:
@@ -107,9 +127,24 @@ def _unsigned_transpose(op: ops.Transpose) -> str | None:
 
 
 @flaw(ops.Conv)
+def _padded_depth_multiplier(op: ops.Conv) -> str | None:
+    pads = [reader for reader in op.output.uses if isinstance(reader, ops.Pad)]
+    is_wrong = has_depth_multiplier(op) and any(
+        absorbed_pad(each) is not pad for pad in pads for each in pad.output.uses or [pad]
+    )
+    return f"{_WRONG}, where a pad follows a layer with a depth multiplier" if is_wrong else None
+
+
+@flaw(ops.Unary)
+def _table_after_transpose(op: ops.Unary) -> str | None:
+    is_table = op.input.dtype.itemsize == 1 and op.function not in ("relu", "relu6", "relu_n1_to_1", "abs", "neg")
+    is_wrong = is_table and isinstance(_maker(op.input), ops.Transpose)
+    return f"{_WRONG}: after a transpose it puts this function's table beyond the NPU's RAM" if is_wrong else None
+
+
+@flaw(ops.Conv)
 def _unsigned_depth_multiplier(op: ops.Conv) -> str | None:
-    is_multiplied = op.kind == "depthwise_conv" and op.weights.type.is_static and 1 < op.groups < op.filter_shape[0]
-    is_wrong = is_multiplied and op.output.dtype == np.uint8 and op.activation is not ops.Activation.NONE
+    is_wrong = has_depth_multiplier(op) and op.output.dtype == np.uint8 and op.activation is not ops.Activation.NONE
     return f"{_WRONG}: after a uint8 layer with a depth multiplier, it clamps as if in int8" if is_wrong else None
 
 
@@ -145,13 +180,22 @@ _EVERYWHERE: tuple[Flaw[Any], ...] = (
     _mirror_pad,
     _space_to_batch,
     _padded_batch,
+    _padded_strided_slice,
+    _transposed_slice,
+    _padded_depth_multiplier,
     _dropped_axes,
     _sum_of_axes,
     _two_changes_of_type,
     _function,
 )
-BEFORE_U85 = (*_EVERYWHERE, _unsigned_transpose, _unsigned_depth_multiplier)
-ON_U85 = (*_EVERYWHERE, _padded_long_stride, _division, _nearest_cells, _shifted_phases)
+_BEFORE_U85 = (*_EVERYWHERE, _unsigned_transpose, _unsigned_depth_multiplier)
+_ON_U85 = (*_EVERYWHERE, _padded_long_stride, _division, _nearest_cells, _shifted_phases)
+
+
+def miscompiles(op: Op, accelerator: str) -> Iterator[str]:
+    flaws = _ON_U85 if accelerator.startswith("ethos-u85") else _BEFORE_U85
+    smallest = [_table_after_transpose] if accelerator in ("ethos-u55-32", "ethos-u55-64") else []
+    return filter(None, (check(op) for check in (*flaws, *smallest)))
 
 
 def _is_centred(conv: ops.Conv, first: Op, last: Op) -> bool:

@@ -21,6 +21,13 @@ def is_unpadded(op: ops.Windowed) -> bool:
     return pads is not None and not any(map(any, pads))
 
 
+def has_depth_multiplier(op: Op) -> bool:
+    """Vela runs such a layer as several, and interleaves their results by a transpose."""
+    if not isinstance(op, ops.Conv) or op.kind != "depthwise_conv" or not op.weights.type.is_static:
+        return False
+    return 1 < op.groups < op.filter_shape[0]
+
+
 def absorbed_pad(op: Op) -> ops.Pad | None:
     """The pad before a convolution that Vela turns into the convolution's own padding."""
     pad = op.input.producer if isinstance(op, ops.Conv) else None

@@ -66,7 +66,7 @@ class VelaCompiler(Compiler):
         return list(self._flaws().interface_problems(graph))
 
     def _flaws(self, on_npu: Callable[[Op], bool] = lambda op: True) -> Vela:
-        return Vela(is_u85(self.accelerator), on_npu)
+        return Vela(self.accelerator, on_npu)
 
     def require_installed(self) -> None:
         vela_command()
