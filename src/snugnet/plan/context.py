@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -36,6 +37,11 @@ class Context:
     def chain(self, op: Op) -> Chain:
         """The operator with those that run in its epilogue."""
         return self._chains[op]
+
+    @cached_property
+    def products(self) -> int:
+        """The multiplications of all layers whose sizes are known."""
+        return sum(op.macs() for op in self._chains if all(v.type.is_static for v in (*op.inputs, *op.outputs)))
 
     def ends(self, op: Op) -> dict[str, Place]:
         return {"input": self.place(op.input), "output": self.place(op.output)}

@@ -48,8 +48,8 @@ class Neon32(Isa):
     def scale_down(self, total: Expr, mantissa: Expr, shift: Expr, ties_away: bool) -> Expr:
         if total.lanes != self.lanes:
             return super().scale_down(total, mantissa, shift, ties_away)
-        product = _neon("vqrdmulh", total.type, total, mantissa)
-        return _neon("vrshifts", total.type, product + (product >> 31) if ties_away else product, shift)
+        product = _neon("vqrdmulh", total.type, total, total.like(mantissa))
+        return _neon("vrshifts", total.type, product + (product >> 31) if ties_away else product, total.like(shift))
 
     def pack(self, vectors: Sequence[Expr], offset: Expr | None, element: Type) -> tuple[Expr, list[int]]:
         if element.bits != 8 or any(vector.lanes != self.lanes for vector in vectors):

@@ -53,8 +53,8 @@ class Neon(Isa):
     def scale_down(self, total: Expr, mantissa: Expr, shift: Expr, ties_away: bool) -> Expr:
         if total.lanes != self.lanes:
             return super().scale_down(total, mantissa, shift, ties_away)
-        product = _neon("sqrdmulh", total.type, total, mantissa)
-        return _neon("srshl", total.type, product + (product >> 31) if ties_away else product, shift)
+        product = _neon("sqrdmulh", total.type, total, total.like(mantissa))
+        return _neon("srshl", total.type, product + (product >> 31) if ties_away else product, total.like(shift))
 
     def round(self, value: Expr) -> Expr:
         parts = [

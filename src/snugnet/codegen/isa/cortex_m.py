@@ -139,9 +139,10 @@ class Helium(Scalar):
     def scale_down(self, total: Expr, mantissa: Expr, shift: Expr, ties_away: bool) -> Expr:
         if total.lanes != self.lanes:
             return super().scale_down(total, mantissa, shift, ties_away)
-        product = mve("vqrdmulh.v4i32", total.type, total, mantissa)
+        product = mve("vqrdmulh.v4i32", total.type, total, total.like(mantissa))
         product = product + (product >> 31) if ties_away else product
-        return mve("vshl.vector.v4i32.v4i32", total.type, product, shift, 0, 1, 0)
+        name = "vshl.scalar.v4i32" if shift.lanes == 1 else "vshl.vector.v4i32.v4i32"
+        return mve(name, total.type, product, shift, 0, 1, 0)
 
     def pack(self, vectors: Sequence[Expr], offset: Expr | None, element: Type) -> tuple[Expr, list[int]]:
         """Through the stack, since only a store narrows lanes and keeps their order."""

@@ -25,14 +25,12 @@ class RiscV(Scalar):
     def tile_widths(self, dot: Dot) -> tuple[int, ...]:
         return (4,)
 
-    def scale_down(self, total: Expr, mantissa: Expr, shift: Expr, ties_away: bool) -> Expr:
+    def rounded_high(self, total: Expr, mantissa: Expr) -> Expr:
         """There is no carry flag, but what rounding would carry is the top bit of the product's lower half."""
         if self.word != I32:
-            return super().scale_down(total, mantissa, shift, ties_away)
+            return super().rounded_high(total, mantissa)
         doubled = mantissa << 1
-        product = self.multiply_high(total, doubled) + total - (total * doubled >> 31)
-        product = product + (product >> 31) if ties_away else product
-        return (product >> ~shift) + 1 >> 1
+        return self.multiply_high(total, doubled) + total - (total * doubled >> 31)
 
 
 @dataclass(frozen=True)

@@ -30,12 +30,13 @@ class Scaling(NamedTuple):
       are right only if it is `careful`.
     - `floor`: the same result in floats, where `flooring` has proved that. `careful` is as for `high`.
     - `down`: the same result by `Isa.scale_down`, for multipliers below a half. `careful` is as for `high`.
+      `raised_down` first shifts to the left.
     - `shift`: the same result where the multiplier is a power of two and nothing is rounded.
     - `wide`: TFLite's form for 64-bit sums, which adds the bias too. `wide_float` is the same for `float`.
     - `none`: the sum as it is.
     """
 
-    method: Literal["float", "double", "high", "floor", "down", "shift", "wide", "wide_float", "none"]
+    method: Literal["float", "double", "high", "floor", "down", "raised_down", "shift", "wide", "wide_float", "none"]
     careful: bool = False
 
     def apply(self, k: Frame, total: Expr, field: Field) -> Expr:
@@ -61,7 +62,8 @@ class Scaling(NamedTuple):
             if self.careful:
                 addend = (total < 0).select(field("negative_addend").view(F32), addend)
             return k.floor_fma(real, field("high").view(F32), real, field("low").view(F32), addend)
-        if self.method == "down":
+        if self.method in ("down", "raised_down"):
+            total = total if self.method == "down" else total << field("left")
             return k.isa.scale_down(total, field("mantissa"), field("shift"), self.careful)
         if self.method == "double":
             product = high_multiply((total << field("left")).to(I64), field("mantissa").to(I64))

@@ -13,7 +13,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from snugnet.codegen.isa import Isa
-from snugnet.codegen.kernel import round_up
+from snugnet.codegen.kernel import ceil_div, round_up
 from snugnet.codegen.kernels.micro.kernel import MicroKernel
 from snugnet.ir import Value
 from snugnet.plan.arena.bands import banded
@@ -29,8 +29,12 @@ _SQUEEZES = (1, 4, 8, 16, 64)
 _BANDS = ((1, 1), (1, 8), (1, 64), (2, 1), (4, 1), (8, 1))
 """The rows of a turn, each with a squeeze."""
 _MOST_LAYERS = 32
+_MOST_TURNS = 320
+"""Of a layer. Taller images take taller bands."""
 _CALL_INSTRUCTIONS = 20
 _SETUP_INSTRUCTIONS = 150
+_IN_TURNS = 1.01
+"""Uneven first and last bands cost a little more than the middle one, by which they are estimated."""
 
 
 class Way(NamedTuple):
@@ -116,7 +120,7 @@ class Choices:
 
     def _rough_instructions(self, layer: Layer, macs: int) -> float:
         cells = sum(math.prod(self._schedule.shapes[value]) for value in layer.ops[-1].outputs)
-        return (2 * macs + 10 * cells) / self._program.isa.lanes**1.5
+        return (2 * macs + 10 * cells) / math.pow(self._program.isa.lanes, 1.5)
 
     def _instructions(self, steps: Sequence[Step], work: float, squeeze: int) -> float:
         """`work` stands for kernels that cannot tell, and which squeezing is taken to slow a little."""
@@ -171,14 +175,17 @@ class Choices:
         # To end where more bytes are alive than both before and after this layer would keep the largest tensor.
         if stop - start < 2 or self._between(stop) > max(self._between(last), self._between(stop + 1)):
             return
-        orders = {height: self._order(start, stop, height) for height, _ in _BANDS}
-        for height, squeeze in _BANDS:
+        unit = ceil_div(max(layer.output.height for layer in self._banded[start:stop] if layer), _MOST_TURNS)
+        bands = [(unit * rows, squeeze) for rows, squeeze in _BANDS]
+        orders = {height: self._order(start, stop, height) for height in dict(bands)}
+        for height, squeeze in bands:
             order, scratch, instructions, born = orders[height], 0, 0.0, 0
             for first in reversed(range(start, stop)):
                 layer, number = order.layers[first - start], first - start
                 own, per_row = self._turn(first, height, squeeze)
                 moved = order.slid[number] * layer.output.row_bytes / (4 * self._program.isa.lanes)
-                instructions += per_row * layer.output.height + (2.4 * moved + 40 * order.calls[number]) * bool(moved)
+                instructions += _IN_TURNS * per_row * layer.output.height
+                instructions += (2.4 * moved + 40 * order.calls[number]) * bool(moved)
                 born += sum(need.size for need in self._born[first])
                 born -= self._needs[layer.output.value].size if order.held[number] else 0
                 scratch = max(scratch, own)

@@ -54,6 +54,7 @@ def best_plan(graph: Graph, isa: Isa, goal: Goal) -> CompactPlan:
     """Takes a graph in `kernel_form`, and may reorder it. Raises UnsupportedError if nothing fits the goal's RAM."""
     is_pressed = goal.prefer == "memory" or goal.ram is not None
     depth_first = is_pressed or (goal.prefer == "balance" and isa.scarce_memory)
+    front = _front(choices)
     if is_pressed:
         apply_rules(graph, [project_frame_by_frame])
     plain, copied = _best_order(graph, isa, goal.io_in_arena)
@@ -79,12 +80,12 @@ def best_plan(graph: Graph, isa: Isa, goal: Goal) -> CompactPlan:
         assert best is not None
         return best
 
-    front = _front(choices)
     if goal.ram is not None and goal.prefer != "memory":
-        fitting = [each for each in front if each.size + plain.outside_bytes <= goal.ram]
+        fitting = _front(choices, goal.ram - plain.outside_bytes)
         for candidate in fitting[:2] + fitting[2 :: max(1, len(fitting) // _MOST_PACKED)]:
             if (plan := packed(candidate)).ram_bytes <= goal.ram:
                 return plan
+    front = _front(choices)
     if is_pressed:
         near = front[-1 : -1 - _MOST_PACKED : -1]
         plan = tightest(chain(_thriftier(near[0]), near[1:], _thriftier(near[-1])))
@@ -100,12 +101,12 @@ def best_plan(graph: Graph, isa: Isa, goal: Goal) -> CompactPlan:
     return tightest(_thriftier(chosen, _THRIFTS[:2]))
 
 
-def _front(choices: Sequence[Choices]) -> list[_Candidate]:
-    """Ever smaller and slower choices, from the fastest to the smallest."""
+def _front(choices: Sequence[Choices], most: float = math.inf) -> list[_Candidate]:
+    """Ever smaller and slower choices, from the fastest with at `most` so many bytes to the smallest."""
     found = []
     for each in choices:
-        limit, least = math.inf, each.least()
-        while True:
+        limit, least = most, each.least()
+        while limit >= least:
             found.append(candidate := _Candidate(each, each.fastest(limit)))
             if candidate.size <= least:
                 break

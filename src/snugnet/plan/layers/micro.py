@@ -30,6 +30,7 @@ from snugnet.plan.steps import Place, Sizer, Sizing, Step
 
 _ROOM = 8
 """A layer's scratch keeps within this many times the back end's `cache_bytes`, if it can."""
+_SMALL_SHARE = 1 / 25
 
 
 @overrides
@@ -41,11 +42,13 @@ def lower_micro(chains: Sequence[Chain], context: Context) -> tuple[int, Sizer] 
     sizes = [*context.known(op.input), *context.known(op.output)]
     if not all(sizes) or op.output.dtype.itemsize > 2 or (isinstance(op, ops.Conv) and len(op.strides) > 2):
         return None
+    # A depthwise product takes several times as long as a dense one.
+    core = replace(core, lean=op.macs() * (5 if is_depthwise(op) else 1) < _SMALL_SHARE * context.products)
     if isinstance(op, ops.Conv) and op.groups > 1:
         sizer = _depthwise(op, chain, core, context) if is_depthwise(op) else None
     else:
         sizer = _dense(op, chain, core, context)
-    return sizer and (1, sizer)
+    return None if sizer is None else (1, sizer)
 
 
 def _factors(op: Weighted, operand: Type) -> Factors | None:
@@ -112,12 +115,13 @@ class _Dense:
 
     def steps(self, sizing: Sizing) -> list[Step]:
         op, kernel, images = self.op, self.kernel, 1
-        numbers = self.numbers | {"pixels": math.prod(sizing.shapes[op.output]) // kernel.filters.count}
+        numbers = self.numbers | {"pixels": math.prod(sizing.shapes[op.output]) // kernel.filters.channels}
         if isinstance(op, ops.Conv):
             extent = extent_of(op, sizing)
             windows = _windows(op, extent, kernel.source, kernel.pitch)
             if windows.padded or math.prod(op.kernel) > 1 or math.prod(op.strides) > 1:
-                kernel, images = replace(kernel, windows=windows), extent.batch
+                alignment = math.gcd(kernel.alignment, windows.channels * windows.source.size)
+                kernel, images = replace(kernel, windows=windows._replace(alignment=alignment)), extent.batch
                 numbers |= {
                     "pixels": numbers["pixels"] // images,
                     "height": extent.input[1],
@@ -128,7 +132,8 @@ class _Dense:
         kernels = [replace(kernel, tile=tile, rest=pixels % tile) for tile in range(1, most + 1)]
         fitting = [each for each in kernels if each.scratch <= _ROOM * sizing.isa.cache_bytes] or kernels[:1]
         # A second tile for the rest nearly doubles the code.
-        kernel = min(fitting, key=lambda each: each.instructions(numbers, 1) * (1.03 if each.rest else 1))
+        penalty = 1.1 if kernel.filters.core.lean else 1.03
+        kernel = min(fitting, key=lambda each: each.instructions(numbers, 1) * (penalty if each.rest else 1))
         return [Step(kernel, self.pointers, numbers, images, kernel.scratch)]
 
 

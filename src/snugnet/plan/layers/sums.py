@@ -7,7 +7,7 @@ import numpy as np
 from snugnet.codegen.kernel import Numbers, float_bits
 from snugnet.codegen.kernels.epilogue import Sum
 from snugnet.codegen.kernels.flooring import floor_sum
-from snugnet.codegen.kernels.scaling import Scaling, as_numbers, fixed_scaling
+from snugnet.codegen.kernels.scaling import Scaling, as_numbers, down_scaling, fixed_scaling
 from snugnet.ir import Op, Value, ops
 from snugnet.ir.types import element_count, value_range
 from snugnet.plan.context import Context
@@ -35,7 +35,7 @@ def lower_sum(op: ops.Binary, context: Context, swapped: bool = False, may_floor
     if uses_fixed_point(op) and may_floor and is_worth_flooring(op, context) and (extra := _floored(op, swapped)):
         return Sum(op.function == "sub", floored=True), numbers | extra
     if uses_fixed_point(op):
-        scalings, extra = aligned_scalings(op, names)
+        scalings, extra = aligned_scalings(op, names, context.isa.rounds_shifts)
         return Sum(op.function == "sub", scalings), numbers | extra
     factors = {name: parameters.input_factor(op, index) for index, name in enumerate(names)}
     numbers |= {f"{name}_factor": float_bits(factors[name]) for name in sorted(names)}
@@ -75,17 +75,29 @@ def _floored(op: ops.Binary, swapped: bool) -> Numbers | None:
     return None if found is None else dict(zip(names, map(float_bits, found), strict=True))
 
 
-def aligned_scalings(op: ops.Binary, names: tuple[str, str]) -> tuple[tuple[Scaling, ...], Numbers]:
-    """TFLite's three multiplications: of each operand onto a common scale, and of the result from there."""
+def aligned_scalings(op: ops.Binary, names: tuple[str, str], down: bool = False) -> tuple[tuple[Scaling, ...], Numbers]:
+    """TFLite's three multiplications: of each operand onto a common scale, and of the result from there.
+
+    With `down`, they use `Isa.scale_down` where they can.
+    """
     alignment = parameters.alignment(op)
     numbers: Numbers = {}
     scalings, total = [], 0
     for name, value, multiplier in sorted(zip(names, op.inputs, alignment[1:3], strict=True)):
         reach = centred_reach(value)
         scaling, fields = fixed_scaling(multiplier, -reach, reach, alignment.shift)
+        if (
+            down
+            and scaling.method == "high"
+            and reach << alignment.shift < 2**31
+            and (found := down_scaling(multiplier, True))
+        ):
+            scaling, fields = Scaling("raised_down", careful=True), found[1] | {"left": np.asarray(alignment.shift)}
         scalings.append(scaling)
         numbers |= as_numbers(fields, name)
         total += int(scale_double(reach << alignment.shift, multiplier)) + 1
     total **= 2 if op.function == "squared_difference" else 1
-    scaling, fields = fixed_scaling(alignment.output, -total, total, 0, output_bounds(op)[0] < op.output.real_zero)
+    negatives = output_bounds(op)[0] < op.output.real_zero
+    found = down_scaling(alignment.output, negatives) if down else None
+    scaling, fields = found or fixed_scaling(alignment.output, -total, total, 0, negatives)
     return (*scalings, scaling), numbers | as_numbers(fields, "sum")

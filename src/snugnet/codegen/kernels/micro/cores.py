@@ -22,13 +22,15 @@ class Core:
     """A plain scalar core. A dense tile goes through its inputs in *steps*, each a few of one pixel's inputs."""
 
     registers: int = 14
+    lean: bool = False
+    """Whether the layer does so little of the model's work that short code matters more."""
 
     lanes: ClassVar[int] = 1
     unit: ClassVar[int] = 1
     """The most bytes that one load takes from any address."""
     taps_together: ClassVar[int] = 1
     """The adjacent taps in one depthwise product."""
-    unrolled: ClassVar[int] = 72
+    unrolled: ClassVar[int] = 84
     """About the most instructions in a turn of an inner loop."""
     finishing: ClassVar[float] = 8
     """About the instructions from a sum to a stored output."""
@@ -113,6 +115,7 @@ class Core:
 class Thumb1Core(Core):
     """Eight registers can load and multiply. A product takes an operand's place, and signed loads have no offset."""
 
+    unrolled: ClassVar[int] = 112
     finishing: ClassVar[float] = 40
 
     def filters(self, lone: bool, nibbles: bool) -> int:
@@ -203,6 +206,7 @@ class HeliumCore(Core):
 
     lanes: ClassVar[int] = 4
     unit: ClassVar[int] = 16
+    unrolled: ClassVar[int] = 72
     finishing: ClassVar[float] = 2.7
 
     def operand(self, source: Type, lone: bool) -> Type:

@@ -32,7 +32,7 @@ _VECTOR_REACH = {1: 127, 2: 254, 4: 508}
 
 
 class Filters(NamedTuple):
-    """`count` filters of `depth` weights, in blocks of `block`. The last block may overlap the one before.
+    """A filter of `depth` weights for each of `channels`, in blocks of `block`. The last block may overlap the one before.
 
     With `nibbles`, each byte has a weight of two filters. With `row_sums`, the inputs' sum times the number
     `sum_factor` is added: that is the weights' zero point.
@@ -40,7 +40,7 @@ class Filters(NamedTuple):
 
     core: Core
     operand: Type
-    count: int
+    channels: int
     depth: int
     block: int
     nibbles: bool
@@ -53,7 +53,7 @@ class Filters(NamedTuple):
 
     @property
     def blocks(self) -> int:
-        return ceil_div(self.count, self.block)
+        return ceil_div(self.channels, self.block)
 
     @property
     def cells(self) -> int:
@@ -75,11 +75,11 @@ class Filters(NamedTuple):
 
     def pack(self, filters: Array, fields: Fields) -> Array:
         """From [filter, input]. A block is [field, filter], then [step, filter, input]."""
-        firsts = np.minimum(np.arange(self.blocks) * self.block, max(self.count - self.block, 0))
-        chosen = np.minimum(firsts[:, None] + np.arange(self.block), self.count - 1)
+        firsts = np.minimum(np.arange(self.blocks) * self.block, max(self.channels - self.block, 0))
+        chosen = np.minimum(firsts[:, None] + np.arange(self.block), self.channels - 1)
         steps, order = self.steps, self.core.order(self.operand)
-        weights = np.pad(filters.astype(np.int8), ((0, 0), (0, sum(steps) - self.depth))).view(np.uint8)
-        weights = weights.reshape(self.count, -1, len(order))[..., order].reshape(self.count, -1)
+        weights: Array = np.pad(filters.astype(np.int8), ((0, 0), (0, sum(steps) - self.depth))).view(np.uint8)
+        weights = weights.reshape(self.channels, -1, len(order))[..., order].reshape(self.channels, -1)
         weights = weights[chosen[:, self.places]]
         if self.nibbles:
             weights = weights[:, ::2] & 15 | weights[:, 1::2] << 4
@@ -167,7 +167,7 @@ class MicroDense(MicroKernel):
         return {"input": lead, "second": self.tile * self._written}
 
     def aliases(self) -> tuple[str, ...]:
-        return ("second",) if self.filters.count % self.filters.block == 0 else ()
+        return ("second",) if self.filters.channels % self.filters.block == 0 else ()
 
     def emit(self, k: Frame) -> None:
         pixels, read, windows = k.size("pixels"), self.pitch * self.source.size, self.windows
@@ -234,7 +234,7 @@ class MicroDense(MicroKernel):
         weights, starts = k.pointer("weights"), [k.pointer(name) + offset for name in tensors]
         cursors = (weights, filters.block_bytes), *((start, step) for start in starts)
         with walk(filters.blocks, *cursors) as (constants, *places):
-            if filters.blocks > 1 and (spare := -filters.count % filters.block):
+            if filters.blocks > 1 and (spare := -filters.channels % filters.block):
                 is_last = constants.equals(weights + (filters.blocks - 1) * filters.block_bytes)
                 back = is_last.select(k.index(-spare * epilogue.output.type.size), 0)
                 places = [place + back for place in places]
@@ -251,8 +251,8 @@ class MicroDense(MicroKernel):
             totals = self._sums(k, inputs, weights, pixels, starts, range(filters.block))
         else:
             totals = self._vector_sums(k, inputs, weights, pixels, starts)
-        count = min(filters.count, lanes)
-        for vector, field in enumerate(fields[: ceil_div(filters.count, lanes)]):
+        count = min(filters.channels, lanes)
+        for vector, field in enumerate(fields[: ceil_div(filters.channels, lanes)]):
             for pixel in range(pixels):
                 total = totals[pixel][vector] >> 4 * filters.nibbles
                 total = total if has_bias else total + field("bias")
@@ -262,6 +262,8 @@ class MicroDense(MicroKernel):
                 if kind := finisher.epilogue.residual_type:
                     second = load(places[1] + offset, kind.times(count)).part(0, lanes)
                 store(places[0] + offset, finisher.stored(k, [total], [field], second).part(0, count))
+                if second is not None and pixel + 1 < pixels:
+                    fence([totals[pixel + 1][vector]])
 
     def _vector_sums(
         self, k: Frame, inputs: Expr, weights: Expr, pixels: int, starts: Sequence[Expr]
@@ -282,8 +284,8 @@ class MicroDense(MicroKernel):
         filters, core, steps = self.filters, self.filters.core, self.filters.steps
         totals = [[k.variable(starts[place]) for place in places] for _ in range(pixels)]
         whole = steps.count(steps[0])
-        together = max(1, int(core.unrolled // core.step_cost(pixels, len(places))))
-        if whole <= _STRAIGHT * together + 1:
+        together = max(1, int(core.unrolled * (0.6 if core.lean else 1) // core.step_cost(pixels, len(places))))
+        if whole <= (1 if core.lean else _STRAIGHT) * together + 1:
             together = whole
         bases, advance, reader = self._reader(inputs, pixels, min(whole, together + together // 2))
 

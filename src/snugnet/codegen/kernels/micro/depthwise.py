@@ -30,7 +30,7 @@ _UNROLLED_TAPS = 9
 
 
 class Taps(NamedTuple):
-    """`count` weights for each of `channels`, in blocks of `block`. The last block may overlap the one before.
+    """`window` weights for each of `channels`, in blocks of `block`. The last block may overlap the one before.
 
     With `nibbles`, each byte has two taps. With `offset`, the number `sum_factor` is added to every weight.
     """
@@ -38,7 +38,7 @@ class Taps(NamedTuple):
     core: Core
     operand: Type
     channels: int
-    count: int
+    window: int
     block: int
     nibbles: bool
     offset: bool
@@ -54,16 +54,16 @@ class Taps(NamedTuple):
 
     @property
     def block_bytes(self) -> int:
-        return self.constant_bytes + round_up(ceil_div(self.count, 1 + self.nibbles) * self.block, 4)
+        return self.constant_bytes + round_up(ceil_div(self.window, 1 + self.nibbles) * self.block, 4)
 
     def pack(self, filters: Array, fields: Fields) -> Array:
         """From [channel, tap]. A block is [field, channel], with the even ones of eight first, then [tap, channel]."""
         firsts = np.minimum(np.arange(self.blocks) * self.block, self.channels - self.block)
         chosen = firsts[:, None] + np.arange(self.block)
         by_vector = chosen.reshape(self.blocks, self.core.lanes, -1).swapaxes(1, 2)
-        weights = filters.astype(np.int8).view(np.uint8)
+        weights: Array = filters.astype(np.int8).view(np.uint8)
         if self.nibbles:
-            weights = np.pad(weights, ((0, 0), (0, self.count % 2)))
+            weights = np.pad(weights, ((0, 0), (0, self.window % 2)))
             weights = weights[:, ::2] & 15 | weights[:, 1::2] << 4
         constants = [fields[name].astype(np.int32)[by_vector] for name in self.finisher.packed]
         parts = [np.ascontiguousarray(part) for part in (*constants, weights[chosen].swapaxes(1, 2))]
@@ -144,11 +144,11 @@ class MicroDepthwise(MicroKernel):
 
     def instructions(self, numbers: Numbers, items: int) -> float:
         taps, core, height = self.taps, self.taps.core, numbers["output_height"]
-        pixel = taps.count * core.tap_cost(taps.block) + taps.block * core.finishing / (1 + (taps.block == 8))
+        pixel = taps.window * core.tap_cost(taps.block) + taps.block * core.finishing / (1 + (taps.block == 8))
         rows = height * (10 + self.windows.output_width * pixel) + self._rows(height) * (12 + 2.5 * self._columns)
         halo = max(self._rows(1) - self.windows.window.strides[1], 0) * self._row_bytes / fill_unit(core)
         strips = ceil_div(height, self.strip) * (25 + 2.5 * halo) if self.strip else 0
-        return 80 + items * taps.blocks * (30 + 2 * taps.count + rows + strips)
+        return 80 + items * taps.blocks * (30 + 2 * taps.window + rows + strips)
 
     def aliases(self) -> tuple[str, ...]:
         windows, taps = self.windows, self.taps
@@ -228,7 +228,9 @@ class MicroDepthwise(MicroKernel):
         target = stage + start * self._row_bytes + windows.left * self._cell_bytes
         rows = (target, self._row_bytes), (image + (top + start) * windows.row_bytes, windows.row_bytes)
         with k.when(start < end), walk(end - start, *rows) as (to, source):
-            for cell, pixel in turns(cells, 8, (to, self._cell_bytes), (source, windows.pixel_bytes)):
+            for cell, pixel in turns(
+                cells, 4 if core.lean else 8, (to, self._cell_bytes), (source, windows.pixel_bytes)
+            ):
                 value = restored(load(pixel, windows.source.times(self.taps.block)), self.taps.operand)
                 store(cell, value.to(self._staged))
 
@@ -250,7 +252,7 @@ class MicroDepthwise(MicroKernel):
             (constants + taps.constant_bytes, self._products * self._tap_bytes),
             (inputs, window.dilations[1] * self._row_bytes),
         )
-        together = window.kernel[1] if taps.count <= _UNROLLED_TAPS else 1
+        together = window.kernel[1] if taps.window <= _UNROLLED_TAPS and not taps.core.lean else 1
         for weights, row in turns(window.kernel[1], together, *rows):
             self._multiply(weights, row.opaque() if lanes > 1 else row, totals)
         for pixel, own in enumerate(totals):

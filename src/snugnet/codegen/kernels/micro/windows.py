@@ -31,6 +31,8 @@ class Windows(NamedTuple):
     output_width: int
     left: int
     padded: bool
+    alignment: int = 1
+    """Of every pixel, in the input and in a gathered window."""
 
     @property
     def pixel_bytes(self) -> int:
@@ -76,7 +78,7 @@ class Windows(NamedTuple):
         together = max(1, _UNROLLED_LOADS * core.unit // (runs * max(run, core.unit)))
         for row in turns(rows, together, (target, runs * run), (corner.opaque(), row_gap * self.row_bytes)):
             for to, source in turns(runs, 2, (row[0], run), (row[1], column_gap * self.pixel_bytes)):
-                copy(core, to, source, run, self.source.size, flip)
+                copy(core, to, source, run, self.alignment, flip)
 
     def _clipped(self, k: Frame, core: Core, target: Expr, corner: Expr, top: Expr, left: Expr, flip: bool) -> None:
         (_, rows, columns), _, (_, row_gap, column_gap) = self.window
@@ -94,4 +96,4 @@ class Windows(NamedTuple):
             else:
                 with k.loop(start, stop) as tap:
                     cell = source + tap * (column_gap * self.pixel_bytes)
-                    copy(core, to + tap * size, cell, size, self.source.size, flip)
+                    copy(core, to + tap * size, cell, size, self.alignment, flip)
