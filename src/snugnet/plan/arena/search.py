@@ -54,7 +54,6 @@ def best_plan(graph: Graph, isa: Isa, goal: Goal) -> CompactPlan:
     """Takes a graph in `kernel_form`, and may reorder it. Raises UnsupportedError if nothing fits the goal's RAM."""
     is_pressed = goal.prefer == "memory" or goal.ram is not None
     depth_first = is_pressed or (goal.prefer == "balance" and isa.scarce_memory)
-    front = _front(choices)
     if is_pressed:
         apply_rules(graph, [project_frame_by_frame])
     plain, copied = _best_order(graph, isa, goal.io_in_arena)

@@ -32,7 +32,7 @@ _VECTOR_REACH = {1: 127, 2: 254, 4: 508}
 
 
 class Filters(NamedTuple):
-    """A filter of `depth` weights for each of `channels`, in blocks of `block`. The last block may overlap the one before.
+    """`depth` weights for each of `channels`, in blocks of `block`. The last block may overlap the one before.
 
     With `nibbles`, each byte has a weight of two filters. With `row_sums`, the inputs' sum times the number
     `sum_factor` is added: that is the weights' zero point.
