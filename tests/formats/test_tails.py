@@ -34,6 +34,10 @@ ONNX_CASES = {
         "v, i = TopK <axis = 2, largest = 0> (x, k)\n y = GatherElements <axis = 2> (x, i)",
         {"k": ints(2)},
     ),
+    "class and box of the best": (
+        "v, i = TopK(x, k)\n q = Div(i, d)\n r = Mod(i, d)\n s = Sub(q, r)\n y = Cast <to = 1> (s)",
+        {"k": ints(4), "d": np.array(3)},
+    ),
     "slice assignment": (
         "u = Slice(x, a, b, c)\n e = Exp(u)\n y = ScatterND(x, p, e)",
         {"a": ints(1, 2), "b": ints(3, 5), "c": ints(2, 3), "p": places(range(2), range(3), range(1, 3), range(2, 5))},

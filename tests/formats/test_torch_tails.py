@@ -36,6 +36,8 @@ CASES = {
         F.embedding(x.argmax(-1), TABLE),
         F.one_hot(x.argmax(1), 3),
         x.gather(2, x[:, :2].argsort(2)),
+        x[:, x.argmax(1)[0], [1]],
+        x[[[0], [1]], :, x.argmax(2)[:, 0]],
         x.take_along_dim(x[:1].argsort(3), 3),
     ],
     "scatters": lambda x: [

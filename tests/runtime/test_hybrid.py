@@ -76,9 +76,13 @@ def dynamic(tmp_path_factory):
         r = Relu(c)
         p = Conv(r, v)
         f = Reshape(p, shape)
-        y = MatMul(f, m)
+        i = ArgMax <axis = 2, keepdims = 0> (f)
+        e = Gather(table, i)
+        s = MatMul(f, m)
+        y = Add(s, e)
     }"""
     weights = {"w": normal(6, 3, 3, 3), "b": normal(6), "v": normal(4, 6, 1, 1), "m": normal(16, 5)}
+    weights["table"] = normal(16, 5, seed=2)
     source, result = (tmp_path_factory.mktemp("dynamic") / name for name in ("float.onnx", "dynamic.onnx"))
     onnx.save(onnx_model(text, shape=np.array([1, 4, 16]), **weights), source)
     quantization.quantize_dynamic(source, result, weight_type=quantization.QuantType.QUInt8)

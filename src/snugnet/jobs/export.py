@@ -21,7 +21,6 @@ from snugnet.ir import Graph, Model, Shape, Value, ops
 from snugnet.ir.types import shape_text
 from snugnet.jobs.arguments import require_model
 from snugnet.jobs.cutting import Outputs, with_outputs
-from snugnet.passes.dynamic import quantises_as_it_runs
 from snugnet.passes.engine import apply_rules
 from snugnet.passes.spectra import spell_fourier
 from snugnet.plan.arena.occupancy import occupied_bytes
@@ -98,8 +97,8 @@ def _image(graph: Graph, isa: Isa, goal: Goal) -> tuple[Image, list[int]]:
     if missing := plan.program.fallbacks:
         named = ", ".join(f"{layer.label} ({layer.reason})" for layer in missing[:_MOST_NAMED])
         more = f" and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
-        is_float = all(v.quant is None for v in graph.values()) or any(map(quantises_as_it_runs, graph))
-        hint = "; 'snugnet quantize' makes an int8 model" if is_float else _CUT
+        needs_integers = all(layer.ops[0].int8_form and layer.ops[0].input.dtype.kind == "f" for layer in missing)
+        hint = "; 'snugnet quantize' makes an int8 model" if needs_integers else _CUT
         raise UnsupportedError(f"cannot export: there is no kernel for {named}{more}{hint}")
     alignment = max(plan.layout.alignment, CACHE_LINE if npu_of(graph) else 0)
     image = link(plan.schedule, plan.layout, Constants.of(plan.schedule.blobs(), alignment))

@@ -25,11 +25,11 @@ def _hybrid_weights(op: Op) -> Value | None:
     return op.inputs[1] if is_hybrid(op) else None
 
 
-def use_float_layers(graph: Graph) -> None:
+def use_float_layers(graph: Graph, embeddings: bool) -> None:
     """The weights keep their real values. The rounding of the activations goes, so results change a little."""
     for each in graph.nested():
         if any(map(quantises_as_it_runs, each)):
-            apply_rules(each, [_widen_weights, _inline_integer_layer, _skip_quantisation])
+            apply_rules(each, [_widen_weights, _inline_integer_layer, _skip_quantisation, *[_widen_table] * embeddings])
 
 
 @rule(ops.Convolution, ops.FullyConnected, ops.MatMul, ops.Deferred)
@@ -43,6 +43,22 @@ def _widen_weights(op: Op, edit: Editor) -> Outcome:
 
 def _real(weights: Value) -> Array:
     return np.asarray(np.nan_to_num(dequantize(weights, weights.array)))
+
+
+@rule(ops.Dequantize)
+def _widen_table(op: ops.Dequantize, edit: Editor) -> Outcome:
+    """These quantisers look an embedding up in integers, and then dequantise its rows."""
+    source = op.input.producer
+    while isinstance(source, ops.Identity):
+        source = source.input.producer
+    if (
+        not isinstance(source, ops.Gather)
+        or source.input.data is None
+        or not (op.input.quant and op.input.q.per_tensor)
+    ):
+        return None
+    table = edit.constant(source.input.name, dequantize(op.input, source.input.data))
+    return edit.replace(op, source.clone([table, source.inputs[1]], source=None, name=""))
 
 
 @rule(ops.Composite)

@@ -98,7 +98,9 @@ class Arithmetic(Plain):
     function: str
     clamp: bool = False
 
-    INTEGERS: ClassVar[frozenset[str]] = frozenset({"add", "sub", "mul", "floor_div", "minimum", "maximum"})
+    INTEGERS: ClassVar[frozenset[str]] = frozenset({"add", "sub", "mul", "minimum", "maximum"})
+    DIVISIONS: ClassVar[frozenset[str]] = frozenset({"div", "floor_div", "floor_mod"})
+    """Only by divisors that are known to be positive."""
 
     def compute(self, k: Frame, *operands: Expr) -> Expr:
         first, second = (restored(operands[index], self.type) for index in (0, -1))
@@ -106,7 +108,9 @@ class Arithmetic(Plain):
             "add": lambda: first + second,
             "sub": lambda: first - second,
             "mul": lambda: first * second,
+            "div": lambda: first / second,
             "floor_div": lambda: _floor_divide(first, second),
+            "floor_mod": lambda: first - _floor_divide(first, second) * second,
             "minimum": lambda: first.min(second),
             "maximum": lambda: first.max(second),
         }[self.function]()

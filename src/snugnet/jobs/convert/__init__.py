@@ -114,7 +114,7 @@ def convert(
     is_dynamic = any(quantises_as_it_runs(op) for graph in model.graphs() for op in graph)
     if is_dynamic and (wanted != source or calibration is not None):
         model = model.copy()
-        use_float_layers(model.graph)
+        use_float_layers(model.graph, embeddings=calibration is not None)
     if wanted != source:
         refuse_opaque(op for op in model.graph if not may_be_inlined(op))
     if input_shape is not None or wanted != source:

@@ -60,4 +60,33 @@ def scatter_onto_zeros(op: ops.ScatterNd, edit: Editor) -> Outcome:
     return make.finish(select(make, compare(make, "greater", counts, 0), placed, data))
 
 
-INDEXING_RULES: list[Rule[Any]] = [rank_stored_values, plain_top_k, scatter_onto_zeros, spell_fourier]
+@rule(ops.Binary)
+def divide_narrow_indices(op: ops.Binary, edit: Editor) -> Outcome:
+    """TFLite divides no int64. The indices that its top-k and arg-max find have 32 bits anyway."""
+    divisor = op.inputs[1].data
+    if op.function not in ("div", "floor_div") or op.output.dtype != np.int64 or divisor is None:
+        return None
+    source = op.input.producer
+    while source is not None and source.moves_data and len(source.data_inputs) == 1 and not isinstance(source, ops.Pad):
+        source = source.input.producer
+    is_narrow = isinstance(source, ops.ArgReduce) or (isinstance(source, ops.Cast) and source.input.dtype == np.int32)
+    if not is_narrow or not np.all((divisor > 0) & (divisor < 2**31)):
+        return Declined("TFLite divides no int64, and these are not known to fit 32 bits")
+    make = edit.builder(op)
+    quotient = make.binary(op.function, make.cast(op.input, np.int32), make.constant(divisor, np.int32))
+    return make.finish(make.cast(quotient, np.int64))
+
+
+@rule(ops.NonMaxSuppression)
+def explain_suppression(op: ops.NonMaxSuppression, edit: Editor) -> Outcome:
+    return Declined("its output has no fixed size; --outputs ends the model before it")
+
+
+INDEXING_RULES: list[Rule[Any]] = [
+    rank_stored_values,
+    plain_top_k,
+    scatter_onto_zeros,
+    divide_narrow_indices,
+    explain_suppression,
+    spell_fourier,
+]

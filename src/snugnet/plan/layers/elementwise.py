@@ -197,6 +197,6 @@ def _plain_binary(op: ops.Binary) -> Choice:
     kind, divisor = Type.of(op.output.dtype), op.inputs[1].data
     if op.activation is not ops.Activation.NONE or kind.bits < 32:
         return None
-    if op.function == "floor_div" and (divisor is None or not np.all(divisor > 0)):
-        return None
-    return (Arithmetic(kind, op.function), {}) if kind.kind == "i" and op.function in Arithmetic.INTEGERS else None
+    divides = op.function in Arithmetic.DIVISIONS and divisor is not None and np.all(divisor > 0)
+    is_known = divides or op.function in Arithmetic.INTEGERS
+    return (Arithmetic(kind, op.function), {}) if kind.kind == "i" and is_known else None

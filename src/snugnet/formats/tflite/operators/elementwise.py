@@ -88,6 +88,7 @@ def _encode_unary(op: ops.Unary) -> Entry:
 
 @encodes(ops.Binary)
 def _encode_binary(op: ops.Binary) -> Entry:
+    require(op.function not in ("div", "floor_div") or op.input.dtype != "int64", "no runtime has it for int64")
     if op.function not in _FUSES_ACTIVATION:
         require(op.activation is ops.Activation.NONE, "TFLite fuses no activation into it")
         return Entry(FUNCTION_NAMES[op.function], op.inputs)

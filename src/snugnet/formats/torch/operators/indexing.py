@@ -14,6 +14,7 @@ from snugnet.ir import Value, ops
 from snugnet.ir.composed import indexing
 from snugnet.ir.composed.einsum import einsum
 from snugnet.ir.ops.indexing import Combination, CumulativeSum, NonMaxSuppression, ScatterNd, TopK
+from snugnet.ir.orders import is_identity
 
 _COMBINATIONS: dict[str | None, Combination] = {
     None: "replace", "add": "add", "sum": "add", "multiply": "mul", "prod": "mul", "amax": "maximum", "amin": "minimum",
@@ -102,6 +103,29 @@ def scatter(
 converts("scatter_add")(partial(scatter, reduce="add"))
 
 
+@converts("index")
+def index(b: TorchBuilder, x: Value, indices: Sequence[Value | None]) -> Value:
+    axes = [axis for axis, each in enumerate(indices) if each is not None]
+    given = [each for each in indices if each is not None]
+    if any(each.dtype.kind != "i" for each in given):
+        raise UnsupportedError("a mask gives a result of no fixed size; only integer indices are supported")
+    if len(given) == 1:
+        return b.emit(ops.Gather([x, *given], axis=axes[0]))
+    shape, rest = np.broadcast_shapes(*(each.sizes for each in given)), len(shape_of(x)) - len(axes)
+    order = [*axes, *(axis for axis in range(len(shape_of(x))) if axis not in axes)]
+    picked = b.emit(ops.GatherNd([x if is_identity(order) else b.transpose(x, order), _places(b, given, shape)]))
+    # The indices' axes stay where they were if they are neighbours, and otherwise come first.
+    before, own = axes[0] * (axes[-1] - axes[0] == len(axes) - 1), len(shape)
+    order = [*range(own, own + before), *range(own), *range(own + before, own + rest)]
+    return picked if is_identity(order) else b.transpose(picked, order)
+
+
+def _places(b: TorchBuilder, indices: Sequence[Value], shape: tuple[int, ...]) -> Value:
+    """Broadcast to `shape`, and joined along a last axis."""
+    whole = (each if each.shape == shape else b.emit(ops.Expand([each], shape=shape)) for each in b.promote(*indices))
+    return b.concat([b.reshape(each, (*shape, 1)) for each in whole], len(shape))
+
+
 @converts("index_put _index_put_impl")
 def index_put(
     b: TorchBuilder, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool = False, *_: bool
@@ -116,6 +140,7 @@ def index_put(
     picked = np.broadcast_shapes(*(each.sizes for each in given))
     shape = (*sizes[:first], *picked)
     whole = [indexing.counting(b, sizes[axis], given[0].dtype, len(shape) - axis - 1) for axis in range(first)]
-    columns = [b.reshape(b.emit(ops.Expand([each], shape=shape)), (*shape, 1)) for each in b.promote(*whole, *given)]
     updates = b.emit(ops.Expand([values], shape=(*shape, *sizes[first + len(given) :])))
-    return b.emit(ScatterNd([x, b.concat(columns, len(shape)), updates], combine="add" if accumulate else "replace"))
+    return b.emit(
+        ScatterNd([x, _places(b, [*whole, *given], shape), updates], combine="add" if accumulate else "replace")
+    )

@@ -241,14 +241,6 @@ def index_select(b: TorchBuilder, x: Value, dim: int, index: Value) -> Value:
     return b.emit(ops.Gather([x, index], axis=axis_of(x, dim)))
 
 
-@converts("index")
-def index(b: TorchBuilder, x: Value, indices: Sequence[Value | None]) -> Value:
-    given = [(axis, each) for axis, each in enumerate(indices) if each is not None]
-    if len(given) != 1 or given[0][1].dtype.kind != "i":
-        raise UnsupportedError("only one tensor of integer indices is supported")
-    return index_select(b, x, *given[0])
-
-
 @converts("flip")
 def flip(b: TorchBuilder, x: Value, dims: Sequence[int]) -> Value:
     for axis in axes_of(x, dims):
