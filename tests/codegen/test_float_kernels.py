@@ -29,7 +29,8 @@ KERNELS = {
     "matmul": "matmul",
     "pool": "max_pool any_max_pool average_pool any_average_pool",
     "resize": "resize_linear",
-    "softmax": "softmax any_softmax log_softmax l2_norm",
+    "softmax": "softmax any_softmax log_softmax",
+    "norm": "norm l2_norm",
     "reduce": "reduce_mean reduce_sum reduce_max reduce_min reduce_prod",
     "binary": "sub minimum maximum squared_difference floor_div prelu compare select batch_norm",
 }
@@ -140,6 +141,52 @@ def test_enlarged_channels_are_multiplied_while_small(mode, side, joined):
     """)
     session = checked_session(graph)
     assert sum(layer.macs for layer in session.profile(noise(session), 0)) < graph.ops[-1].macs() * 0.6
+
+
+@pytest.mark.parametrize(("axes", "kernels"), [("3,", 1), ("1,2", 2), ("1,3", None)])
+def test_a_spelled_norm_becomes_one_kernel_with_its_scale_and_offset(axes, kernels):
+    graph = parse(f"""
+        x = input : f32[2,5,6,37]
+        epsilon = const 0.001 : f32[]
+        scale = const random(seed=1) : f32[37]
+        offset = const random(seed=2) : f32[37]
+        centre = mean x axes=({axes}) keep_dims=true
+        centred = sub x centre
+        squares = square centred
+        variance = mean squares axes=({axes}) keep_dims=true
+        raised = add variance epsilon
+        root = sqrt raised
+        unit = div centred root
+        scaled = mul unit scale
+        y = add scaled offset
+        return y
+    """)
+    found = check(graph, BACK_ENDS[0])
+    assert kernels is None or (found[0], len(found)) == ("float_norm", kernels)
+
+
+@pytest.mark.parametrize("isa", SHAPES, ids=name_of)
+def test_attention_is_one_kernel(isa):
+    for seed in seeds(2):
+        draw = Draw(np.random.default_rng([seed, *name_of(isa).encode()]), np.dtype("f4"))
+        (heads, rows, keys, depth, columns), turned = (draw.between(1, 3), *draw.sizes(4, 1, 70)), draw.chance()
+        mask = draw.pick([rows, keys], [2, 1, 1, keys], [heads, rows, keys])
+        graph = parse(f"""
+            q = input : f32[2,{heads},{rows},{depth}]
+            k = input : f32{[2, draw.pick(1, heads), *[depth, keys][:: -1 if turned else 1]]}
+            v = input : f32[2,{heads},{keys},{columns}]
+            mask = input : f32{mask}
+            scale = const 0.3 : f32[]
+            lowest = const -10000.0 : f32[]
+            hidden = less mask scale : bool
+            scores = mat_mul q k transpose_right={str(turned).lower()}
+            scaled = mul scores scale
+            masked = {"select hidden lowest scaled : f32" if seed % 2 else "add scaled mask"}
+            weights = softmax masked axis=3
+            y = mat_mul weights v
+            return y
+        """)
+        assert check(graph, isa, draw.between(1, 3))[seed % 2 :] == ["float_attention"]
 
 
 _SPECIAL = [0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 0.5, 2.5, 88.7, 88.8, -87, -103, 3e38, -3e38, 1e-40, 1e-30, 2**23]

@@ -50,13 +50,38 @@ def tails(graph: Graph) -> dict[Op, tuple[Op, ...]]:
     joined: set[Op] = set()
     for op in (*filter(_has_epilogue, graph), *filter(is_float_map, graph)):
         if op not in joined:
-            found[op] = _tail(op, position, outputs, joined)
+            found[op] = _attention(op, outputs, joined) or _tail(op, position, outputs, joined)
             joined.update((op, *found[op]))
     return found
 
 
 def _has_epilogue(op: Op) -> bool:
+    if isinstance(op, ops.Norm):
+        return is_float(op) and op.axes == (len(op.input.shape or ()) - 1,)
     return has_float_kernel(op) or (isinstance(op, ops.MatMul) and is_float(op))
+
+
+def _attention(head: Op, outputs: Set[Value], joined: Set[Op]) -> tuple[Op, ...]:
+    """What follows a product of queries and keys: scales and masks, a softmax, and the product with the values."""
+    if not isinstance(head, ops.MatMul) or head.transpose_left or any(len(v.shape or ()) < 2 for v in head.inputs):
+        return ()
+    members: list[Op] = []
+    value = head.output
+    keys, rank = (value.shape or (None,))[-1], value.type.rank or 0
+    while keys != 0 and len(value.uses) == 1 and value not in outputs and (op := value.readers[0]) not in joined:
+        if members and isinstance(members[-1], ops.Softmax):
+            is_mix = isinstance(op, ops.MatMul) and is_float(op) and op.input is value and not op.transpose_left
+            return (*members, op) if is_mix and len(op.inputs[1].shape or ()) >= 2 else ()
+        if isinstance(op, ops.Softmax):
+            fits = is_float(op) and op.axis == rank - 1 and op.beta == 1 and not op.log
+        else:
+            widths = [(mask.shape or (1,))[-1] for mask in op.inputs if not is_scalar(mask)]
+            fits = is_float_map(op) and all(size == keys or not isinstance(size, int) for size in widths)
+        if not fits or op.output.dtype != np.float32 or not _may_be_alike(op.output, value):
+            break
+        members.append(op)
+        value = op.output
+    return ()
 
 
 def _followers(head: Op, position: dict[Op, int]) -> Iterator[Op]:
@@ -104,6 +129,8 @@ def _suits(head: Op, op: Op, others: list[Value]) -> bool:
         return True
     if isinstance(head, ops.MatMul):
         return not others and op.kind not in HEAVY_FUNCTIONS
+    if isinstance(head, ops.Norm):
+        return all(value.dtype == np.float32 and is_per_channel(value, head.output) for value in others)
     channels = (head.output.shape or (None,))[-1]
     if op.kind in HEAVY_FUNCTIONS and isinstance(channels, int) and channels < _FEWEST_HEAVY_CHANNELS:
         return False

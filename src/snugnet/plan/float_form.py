@@ -14,6 +14,7 @@ from snugnet.ir.types import element_count
 from snugnet.passes.activations import recognise_activation
 from snugnet.passes.engine import Editor, Outcome, Rule, rule
 from snugnet.passes.fusion import fold_into_layer, leave_to_broadcasting, matmul_as_fully_connected
+from snugnet.passes.norms import spell_norm
 from snugnet.plan.kinds import has_float_kernel, is_float, is_pointwise
 
 _LEAST_GROWTH = 3
@@ -53,6 +54,13 @@ def _reduce_in_turns(op: ops.Reduce, edit: Editor) -> Outcome:
     return make.finish(
         make.reduce(op.function, make.reduce(op.function, op.input, first, op.keep_dims), rest, op.keep_dims)
     )
+
+
+@rule(ops.Norm)
+def _spell_scattered_norm(op: ops.Norm, edit: Editor) -> Outcome:
+    """The kernel takes adjacent axes."""
+    is_adjacent = bool(op.axes) and max(op.axes) - min(op.axes) < len(op.axes)
+    return None if is_adjacent else spell_norm.apply(op, edit)
 
 
 @rule(ops.FullyConnected)
@@ -126,6 +134,7 @@ FLOAT_RULES: list[Rule[Any]] = [
     _multiply_before_enlarging,
     _fold_batch_norm,
     _reduce_in_turns,
+    _spell_scattered_norm,
     _multiply_computed_weights,
     _pool_as_mean,
     _for_floats(matmul_as_fully_connected, ops.MatMul),

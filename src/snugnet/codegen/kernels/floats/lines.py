@@ -13,16 +13,13 @@ from typing import Literal, NamedTuple
 
 from snugnet.codegen.kernel import Frame, Kernel, Numbers
 from snugnet.codegen.kernels.floats import functions
-from snugnet.codegen.kernels.floats.recipe import Recipe
 from snugnet.codegen.kernels.floats.vectors import (
     SIZE,
-    at_least,
     float_lanes,
     greater,
     lesser,
     load,
     padded,
-    square_root,
     store,
 )
 from snugnet.codegen.language import F32, I32, Expr, Index, Variable, concat
@@ -37,9 +34,15 @@ class Fold(NamedTuple):
     combine: Callable[[Expr, Expr], Expr]
     """Takes a value and the total so far."""
 
+    def across(self, vector: Expr) -> Expr:
+        """Of the lanes, which are a power of two."""
+        while vector.lanes > 1:
+            vector = self.combine(*vector.parts(vector.lanes // 2))
+        return vector
+
 
 SUM = Fold(0, lambda value, total: total + value)
-_LARGEST = Fold(-math.inf, lambda value, total: value.max(total))
+LARGEST = Fold(-math.inf, lambda value, total: value.max(total))
 """It passes over what is not a number."""
 _FOLDS = {
     "sum": SUM,
@@ -112,10 +115,7 @@ class _Strided(Line):
                 own.set(fold.combine(padded(term(cells), width, fold.start), own.get()))
 
             self._sweep(first, count, lanes, add)
-        result = total.get()
-        while result.lanes > 1 and not self.lanes:
-            result = fold.combine(*result.parts(result.lanes // 2))
-        return result
+        return total.get() if self.lanes else fold.across(total.get())
 
     @contextmanager
     def _stages(self, fold: Fold, total: Variable, most: int) -> Iterator[tuple[Index, Index, Variable]]:
@@ -211,13 +211,13 @@ class FloatReduce(Lines):
 
 
 @dataclass(frozen=True)
-class _InPlace(Lines):
+class InPlace(Lines):
     def leads(self, numbers: Numbers, items: int) -> dict[str, int]:
         return {"input": 0}
 
 
 @dataclass(frozen=True)
-class FloatSoftmax(_InPlace):
+class FloatSoftmax(InPlace):
     beta: float
     log: bool
 
@@ -240,7 +240,7 @@ class FloatSoftmax(_InPlace):
             cells.write(exponential := decayed(cells))
             return exponential
 
-        largest = line.fold(_LARGEST, signed)
+        largest = line.fold(LARGEST, signed)
         if self.log:
             # The largest cell's 1 is kept out of the sum, where it would swallow the digits of a confident answer.
             others = line.fold(SUM, lambda cells: (exponent(cells) >= 0).select(count.like(0), decayed(cells)))
@@ -251,37 +251,3 @@ class FloatSoftmax(_InPlace):
         else:
             share = count.like(1) / line.fold(SUM, keep)
             line.visit(lambda cells: cells.write(cells.read("output") * share))
-
-
-@dataclass(frozen=True)
-class FloatNorm(_InPlace):
-    """The recipe takes the result, and `sides` tables of weights at the pointers `side0` and so on.
-
-    An `l2` norm divides by the line's length, or by `epsilon` if that is more.
-    """
-
-    kind: Literal["centred", "rms", "l2"]
-    epsilon: float
-    recipe: Recipe
-    sides: int
-
-    @property
-    def name(self) -> str:
-        return "float_norm"
-
-    def compute(self, k: Frame, line: Line, count: Expr) -> None:
-        mean = line.fold(SUM, lambda cells: cells.read("input")) / count if self.kind == "centred" else None
-
-        def deviation(cells: Cells) -> Expr:
-            return cells.read("input") if mean is None else cells.read("input") - mean
-
-        def write(cells: Cells) -> None:
-            weights = (cells.weights(f"side{number}") for number in range(self.sides))
-            cells.write(self.recipe.apply(k, deviation(cells) * factor, *weights))
-
-        squares = line.fold(SUM, lambda cells: (value := deviation(cells)) * value)
-        if self.kind == "l2":
-            factor = count.like(1) / at_least(square_root(squares), self.epsilon)
-        else:
-            factor = count.like(1) / square_root(squares / count + self.epsilon)
-        line.visit(write)

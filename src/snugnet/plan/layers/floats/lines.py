@@ -6,8 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from snugnet.codegen.kernels.floats.lines import FloatNorm, FloatReduce, FloatSoftmax, Lines
-from snugnet.codegen.kernels.floats.recipe import Recipe
+from snugnet.codegen.kernels.floats.lines import FloatReduce, FloatSoftmax, Lines
 from snugnet.codegen.kernels.floats.vectors import float_lanes
 from snugnet.ir import Op, ops
 from snugnet.plan.context import Context
@@ -59,12 +58,3 @@ def lower_float_softmax(op: ops.Softmax, context: Context) -> Lowered | None:
         return None
     axes = range(op.axis, op.axis + 1)
     return AlongLines(op, axes, FloatSoftmax(*fixed_sizes(op, axes, context), op.beta, op.log), context.ends(op), 12)
-
-
-@lowers(ops.L2Norm)
-def lower_float_l2_norm(op: ops.L2Norm, context: Context) -> Lowered | None:
-    if not is_float(op):
-        return None
-    axes = range(op.axis, op.axis + 1)
-    kernel = FloatNorm(*fixed_sizes(op, axes, context), "l2", op.EPSILON, Recipe(), 0)
-    return AlongLines(op, axes, kernel, context.ends(op), 3)
