@@ -62,13 +62,13 @@ def test_kernels_match_the_reference(cpu, tmp_path):
         assert_close(result.outputs, case.outputs)
 
 
-@pytest.mark.parametrize("cpu", ["cortex-a76", "cortex-m4"])
-def test_a_real_model_agrees_with_tflite_micro(cpu, tmp_path):
+@pytest.mark.parametrize(("cpu", "prefer"), [("cortex-a76", "speed"), ("cortex-m4", "memory")])
+def test_a_real_model_agrees_with_tflite_micro(cpu, prefer, tmp_path):
     bare.require_for(cpu)
     data = model_path("mlperf_resnet8_f32.tflite").read_bytes()
     model = snugnet.load(data)
     inputs = random_inputs(model.graph, np.random.default_rng(0))
-    case = bare.Case(snugnet.export(model, cpu=cpu), inputs, oracles.micro(data)(inputs))
+    case = bare.Case(snugnet.export(model, cpu=cpu, prefer=prefer), inputs, oracles.micro(data)(inputs))
     assert_close(bare.run([case], tmp_path)[0].outputs, case.outputs, 1e-4)
 
 

@@ -10,9 +10,10 @@ from snugnet.ir import Graph, Model, Shape, is_quantized, ops, validate
 from snugnet.ir.ops import Rounding
 from snugnet.passes.affine import fold_batch_norm
 from snugnet.passes.channels import channel_removal
-from snugnet.passes.constants import CONSTANT_RULES
+from snugnet.passes.constants import CONSTANT_RULES, fold_constant
 from snugnet.passes.engine import Editor, Outcome, rule
 from snugnet.passes.layout import to_channels_last
+from snugnet.passes.norms import NORM_RULES
 from snugnet.passes.pads import PAD_RULES
 from snugnet.passes.pads.idle_taps import drop_idle_taps
 from snugnet.passes.pipeline import Pipeline, edits, rules
@@ -22,7 +23,7 @@ from snugnet.passes.streaming import drop_oldest_frames_last
 from snugnet.passes.unrolling import inline_lone_step
 from snugnet.plan.float_form import FLOAT_RULES
 from snugnet.plan.hybrid import split_hybrid
-from snugnet.plan.tables import tabulate
+from snugnet.plan.tables import Table, tabulate
 from snugnet.reference import refusal
 from snugnet.targets.ethos_u.streams import with_streams
 
@@ -119,6 +120,12 @@ def _untranspose_left(op: ops.MatMul, edit: Editor) -> Outcome:
     return edit.update(op, input=turned, transpose_left=False)
 
 
+@rule(ops.Op)
+def _fold_all_but_tables(op: ops.Op, edit: Editor) -> Outcome:
+    """The reference cannot compute a table."""
+    return None if isinstance(op, Table) else fold_constant.apply(op, edit)
+
+
 _TO_KERNELS = Pipeline(
     "to kernels",
     (
@@ -131,6 +138,8 @@ _TO_KERNELS = Pipeline(
         channel_removal(multiple=8, renames=False),
     ),
 )
+_FOLDING = [_fold_all_but_tables if each is fold_constant else each for each in CONSTANT_RULES]
 _TABULATED = Pipeline(
-    "tabulated", (edits(tabulate), rules("fuse floats", [*CONSTANT_RULES, split_hybrid, *FLOAT_RULES]))
+    "tabulated",
+    (edits(tabulate), rules("whole norms", NORM_RULES), rules("fuse floats", [*_FOLDING, split_hybrid, *FLOAT_RULES])),
 )
