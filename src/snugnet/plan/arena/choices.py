@@ -77,11 +77,11 @@ class Choices:
         self._ways = [[*self._alone(last), *self._together(last)] for last in range(count)]
         """By their last layer."""
 
-    def least(self, depth_first: bool = True) -> int:
+    def least(self) -> int:
         """The bytes of the smallest choice."""
         peaks = [0]
         for ways in self._ways:
-            peaks.append(min(max(peaks[way.first], way.size) for way in ways if depth_first or not way.height))
+            peaks.append(min(max(peaks[way.first], way.size) for way in ways))
         return peaks[-1]
 
     def fastest(self, limit: float, thrift: float = 0) -> list[Way]:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from snugnet.codegen.isa import Isa
 from snugnet.errors import UnsupportedError
 from snugnet.ir import Graph, Op, ops
+from snugnet.ir.memory import peak_bytes
 from snugnet.passes.engine import apply_rules
 from snugnet.passes.streaming import project_frame_by_frame
 from snugnet.plan.arena.choices import Choices, Way
@@ -22,8 +23,9 @@ Preference = Literal["speed", "balance", "memory"]
 _MOST_COPIES_TRIED = 8
 _BYTES_EXPONENT = 0.15
 """In the balance, a plan with half the RAM is worth a tenth more instructions."""
-_MOST_SCRATCH = 1 / 8
-"""In the balance, the share of RAM that roomy kernels may add."""
+_INTERPRETER_BYTES = 512
+"""The least that an interpreter keeps beside the tensors."""
+_NEAR_LEAST = 1.05
 _LIMIT_STEP = 0.97
 _MOST_PACKED = 6
 _THRIFTS = (0, 1, 30)
@@ -54,7 +56,7 @@ def best_plan(graph: Graph, isa: Isa, goal: Goal) -> CompactPlan:
     """Takes a graph in `kernel_form`, and may reorder it. Raises UnsupportedError if nothing fits the goal's RAM."""
     is_pressed = goal.prefer == "memory" or goal.ram is not None
     depth_first = is_pressed or (goal.prefer == "balance" and isa.scarce_memory)
-    if is_pressed:
+    if depth_first:
         apply_rules(graph, [project_frame_by_frame])
     plain, copied = _best_order(graph, isa, goal.io_in_arena)
     if plain.program.fallbacks:
@@ -94,8 +96,11 @@ def best_plan(graph: Graph, isa: Isa, goal: Goal) -> CompactPlan:
     if goal.prefer == "speed":
         return packed(front[0])
     outside = plain.outside_bytes
-    most = (min(each.least(depth_first=False) for each in choices) + outside) * (1 + _MOST_SCRATCH) - outside
-    modest = [each for each in front if each.size <= most]
+    # No more than an interpreter would need, or where the inputs and outputs rule that out, little more than the least.
+    interpreted = peak_bytes(graph) + plain.program.state.size + _INTERPRETER_BYTES
+    modest = [
+        each for each in front if each.size + outside <= max(interpreted, (front[-1].size + outside) * _NEAR_LEAST)
+    ]
     chosen = min(modest, key=lambda each: each.instructions * (each.size + outside) ** _BYTES_EXPONENT)
     return tightest(_thriftier(chosen, _THRIFTS[:2]))
 
