@@ -12,7 +12,7 @@ import numpy as np
 from snugnet.consumers.vela.patterns import COMPILED
 from snugnet.errors import ModelError, SnugnetError, UnsupportedError
 from snugnet.formats.tflite.memory_plan import planned_offsets
-from snugnet.ir import Array, Graph, Model, Op, Shape, Value
+from snugnet.ir import Array, Graph, Model, Op, Shape, Value, ops
 from snugnet.ir.types import shape_text
 from snugnet.reference.semantics import computes
 from snugnet.targets.ethos_u.emulator.memory import noise
@@ -97,20 +97,72 @@ def is_compiled(model: Model) -> bool:
 
 def with_streams(model: Model, calls_driver: bool = False) -> Model:
     """The model, or a copy in which the NPU's operators run. An export has its own plan, and so no bystanders."""
-    if not is_compiled(model):
+    if not is_compiled(model) or any(isinstance(op, CommandStream) for graph in model.graphs() for op in graph):
         return model
     model = model.copy()
-    for graph in (model.graph, *model.others):
-        offsets = planned_offsets(model, graph)
+    plans = {graph: planned_offsets(model, graph) for graph in (model.graph, *model.others)}
+    starts: dict[CommandStream, int] = {}
+    for graph, offsets in plans.items():
         for value in graph.values():
             value.type = value.type.with_shape(value.shape)
         for op, needed in _compiled_operators(graph):
             stream = _stream(op, offsets, [] if calls_driver else needed)
-            stream.calls_driver = calls_driver
+            stream.calls_driver, starts[stream] = calls_driver, offsets.get(op.inputs[2], 0)
             graph.add(stream, before=op)
             graph.remove(op)
+    _keep_variables(model, starts)
+    for graph in plans:
         graph.defaults = {value: data for value, data in graph.defaults.items() if value.uses}
     return model
+
+
+def _keep_variables(model: Model, starts: dict[CommandStream, int]) -> None:
+    """A variable that the NPU keeps is a place in the arena that nothing else uses. Each stream now passes it on.
+
+    `starts` has the place of each stream's scratch.
+    """
+    graph, variables = model.graph, dict[int, Value]()
+    for stream, start in starts.items():
+        for value, offset in zip(stream.tensors, stream.input_offsets, strict=True):
+            if value.producer is None and getattr(value.source, "is_state", False):
+                if stream not in graph or not starts.keys() >= set(value.uses):
+                    raise UnsupportedError(f"{stream.label} cannot run: it shares {value.name!r} with a branch or the CPU")
+                variables.setdefault(start + offset, value)
+    # Vela compiles the subgraph that sets the first values too.
+    first = {
+        starts[stream] + offset: array
+        for stream in starts
+        if variables and stream not in graph and not stream.tensors
+        for offset, array in zip(stream.output_offsets, emulate(stream, *(v.array for v in stream.inputs)), strict=True)
+    }
+    for place, value in variables.items():
+        data = np.array(first.get(place, graph.defaults[value])).view(value.dtype).reshape(value.sizes)
+        name, start = f"{value.name}@{place}", graph.constant(f"{value.name}/initial", data, value.quant)
+        state = graph.emit(ops.ReadState([start], variable=name), value.name, before=graph.ops[0])
+        for stream in graph:
+            if isinstance(stream, CommandStream):
+                state = _pass_on(graph, stream, state, place - starts[stream])
+        graph.emit(ops.WriteState([state], variable=name), f"{value.name}/next")
+
+
+def _pass_on(graph: Graph, stream: CommandStream, state: Value, offset: int) -> Value:
+    """Put the variable in the stream's scratch, and give what is there afterwards."""
+    if not 0 <= offset <= stream.scratch_bytes - _size(state):
+        return state
+    tensors = zip(stream.tensors, stream.input_offsets, strict=True)
+    others = [(value, at) for value, at in tensors if at != offset or not getattr(value.source, "is_state", False)]
+    graph.set_inputs(stream, [*stream.inputs[:2], state, *(value for value, _ in others)])
+    stream.input_offsets = offset, *(at for _, at in others)
+    stream.input_shapes = tuple(value.sizes for value in stream.tensors)
+    after = Value(graph.fresh_name(state.name), state.type)
+    after.producer = stream
+    # The file names each value that a variable takes on the way, and nothing reads those.
+    outputs = zip(stream.outputs, stream.output_offsets, strict=True)
+    kept = [(value, at) for value, at in outputs if at != offset or value.uses or value in graph.outputs]
+    stream.outputs = [*(value for value, _ in kept), after]
+    stream.output_offsets = *(at for _, at in kept), offset
+    stream.output_shapes = tuple(value.sizes for value in stream.outputs)
+    return after
 
 
 def _compiled_operators(graph: Graph) -> list[tuple[Op, list[Value]]]:
@@ -119,7 +171,7 @@ def _compiled_operators(graph: Graph) -> list[tuple[Op, list[Value]]]:
     for op in reversed(graph.ops):
         for value in op.outputs:
             needed.pop(value, None)
-        if op.kind == COMPILED and not isinstance(op, CommandStream):
+        if op.kind == COMPILED:
             found.append((op, [value for value in needed if value.producer is not None or value in graph.inputs]))
         needed |= dict.fromkeys(op.inputs)
     return found
@@ -135,8 +187,6 @@ def _stream(op: Op, offsets: dict[Value, int], needed: list[Value]) -> CommandSt
     payload, constants, scratch, fast_scratch, *inputs = op.inputs
     if open_size := next((value for value in (*op.inputs, *op.outputs) if not value.type.is_static), None):
         op.fail(f"{open_size.name!r} has no fixed size")
-    if variable := next((value for value in inputs if getattr(value.source, "is_state", False)), None):
-        raise UnsupportedError(f"{op.label} cannot run: the NPU keeps the variable {variable.name!r}")
 
     def offset_of(value: Value) -> int | None:
         if value not in offsets or scratch not in offsets or not value.type.is_static:
