@@ -25,19 +25,14 @@ def outcome_of(number, show):
     try:
         reports = [result.report for result in hunting.compile_case(model, options)]
     except snugnet.SnugnetError as error:
-        if "Vela fails" in str(error) and is_known_refusal(model, options["target"]):
+        if "Vela fails" in str(error) and hunting.is_known_refusal(model, options["target"]):
             return "refused by Vela, as warned", ""
         return "fault", f"{options['target']} {model.graph.values()[0].dtype}: {error}"
-    if found := [line for report in reports for line in report.steered if not line.endswith("stays on the CPU")]:
+    if found := [line for report in reports for line in hunting.new_faults(report)]:
         return "fault, steered round", f"{options['target']} {model.graph.values()[0].dtype}: {found[0]}"
     if any(report.single_steps for report in reports):
         return "single steps", ""
     return "exact" if reports[0].subgraphs else "all on the CPU", ""
-
-
-def is_known_refusal(model, target):
-    warnings = snugnet.optimize(model, target=target).report.npu.warnings
-    return any("refuses the whole model" in line or "of type bool" in line for line in warnings)
 
 
 def main():

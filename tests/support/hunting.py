@@ -47,6 +47,15 @@ def compile_case(model, options):
     return results
 
 
+def is_known_refusal(model, target):
+    warnings = snugnet.optimize(model, target=target).report.npu.warnings
+    return any("refuses the whole model" in line or "of type bool" in line for line in warnings)
+
+
+def new_faults(report):
+    return [line for line in report.steered if not line.endswith("stays on the CPU")]
+
+
 def _surrounded(graph, rng):
     """With an operator that makes the first input, and up to two after each output."""
     first = graph.inputs[0] if graph.inputs else None

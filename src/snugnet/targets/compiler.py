@@ -52,6 +52,10 @@ class Compiler:
         """Where it `knows_speed`, but not this model's."""
         return None
 
+    def assumptions(self, graph: Graph, placements: Placements) -> list[str]:
+        """What a reader of its estimate must know."""
+        return []
+
     def defects(self, graph: Graph, placements: Placements) -> list[Finding]:
         return []
 

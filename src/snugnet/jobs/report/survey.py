@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from snugnet import consumers, formats, runtime
-from snugnet.errors import UnsupportedError
+from snugnet.consumers.vela.patterns import COMPILED
+from snugnet.errors import ModelError, UnsupportedError
 from snugnet.ir import Model, Op, Value, ops
 from snugnet.ir.memory import activation_bytes, lifetimes, live_bytes
 from snugnet.jobs.optimize import simplified
@@ -15,8 +16,10 @@ from snugnet.jobs.report.findings import Findings, OperatorReport, PadReport, Su
 from snugnet.jobs.report.firmware import FirmwareReport
 from snugnet.targets import Target
 from snugnet.targets.compilers import compiler_for
+from snugnet.targets.ethos_u.emulator.payload import npu_name
 from snugnet.targets.fitting import Fitting
 from snugnet.targets.outlook import Outlook
+from snugnet.wording import bytes_text
 
 
 def survey(outlook: Outlook, subject: Subject) -> Findings:
@@ -101,13 +104,22 @@ def _pads(model: Model, target: Target) -> tuple[PadReport, ...]:
 def _fallbacks(model: Model) -> tuple[tuple[str, ...] | None, list[str]]:
     try:
         return tuple(runtime.fallbacks(model)), []
-    except UnsupportedError as error:
+    except (UnsupportedError, ModelError) as error:
         return None, [f"A Session cannot run this model: {error}"]
+
+
+def _compilation_note(model: Model) -> str | None:
+    streams = [op for op in model.graph if op.kind == COMPILED and len(op.inputs) > 2]
+    if not streams or not (name := npu_name(streams[0])):
+        return None
+    scratch = bytes_text(max(op.inputs[2].type.nbytes or 0 for op in streams))
+    return f"Vela compiled this file for an {name}, with {scratch} of scratch. A Session emulates the NPU."
 
 
 def _target_notes(model: Model, outlook: Outlook) -> list[str]:
     target = outlook.target
-    notes = [outlook.no_estimate, target.note]
+    assumed = [] if outlook.cycles is None else compiler_for(target).assumptions(model.graph, outlook.placements)
+    notes = [outlook.no_estimate, *assumed, target.note, _compilation_note(model)]
     if target.format not in (None, model.format):
         notes.append(
             f"The compiler for {target.name} reads .{target.format} files only. These places are those of the same "

@@ -16,11 +16,18 @@ from snugnet.consumers.vela.patterns import (
 from snugnet.ir import Graph, Model, Op
 from snugnet.targets.compiler import Compiled, Compiler, Placements
 from snugnet.targets.estimate import Estimate
+from snugnet.targets.ethos_u.boards import default_board
+from snugnet.targets.ethos_u.cost.cascades import least_sram_bytes
 from snugnet.targets.ethos_u.cost.estimate import estimate
 from snugnet.targets.ethos_u.cost.operations import has_cost
+from snugnet.targets.ethos_u.cost.residence import Residence
+from snugnet.targets.ethos_u.emulator.payload import npu_name
 from snugnet.targets.ethos_u.hardware import ACCELERATORS, is_u85
 from snugnet.targets.ethos_u.vela import compile_in_vela, vela_command
 from snugnet.targets.target import Target
+from snugnet.wording import bytes_text
+
+_WORTH_SAYING = 0.9
 
 
 class VelaCompiler(Compiler):
@@ -56,8 +63,27 @@ class VelaCompiler(Compiler):
                 return f"the cost of {op.label} on the NPU is not known"
         return None
 
+    def assumptions(self, graph: Graph, placements: Placements) -> list[str]:
+        npu, board = ACCELERATORS[self.accelerator], default_board(self.accelerator)
+        system = f"The estimates are for Vela's defaults: {board}, and the fastest schedule."
+        if npu.cache_bytes is not None:
+            return [f"{system} The SRAM is then only a cache, and the arena is in DRAM."]
+        residence = Residence(graph, placements, npu)
+        if (least := least_sram_bytes(residence)) > _WORTH_SAYING * residence.sram_bytes():
+            return [system]
+        return [
+            system,
+            f"By interleaving layers, 'snugnet compile --sram' can bring the SRAM to about {bytes_text(least)}.",
+        ]
+
     def defects(self, graph: Graph, placements: Placements) -> list[Finding]:
-        return self._flaws(lambda op: placements[op].on_npu).findings(graph)
+        others = ((op, npu_name(op)) for op in graph if op.kind == COMPILED)
+        misfits = [
+            Finding(op, f"it was compiled for an {name}, so the driver of an {self.accelerator} refuses it")
+            for op, name in others
+            if name not in (None, self.accelerator)
+        ]
+        return [*misfits, *self._flaws(lambda op: placements[op].on_npu).findings(graph)]
 
     def has_defect(self, op: Op) -> bool:
         return any(self._flaws().problems(op))

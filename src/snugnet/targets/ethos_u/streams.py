@@ -126,7 +126,9 @@ def _keep_variables(model: Model, starts: dict[CommandStream, int]) -> None:
         for value, offset in zip(stream.tensors, stream.input_offsets, strict=True):
             if value.producer is None and getattr(value.source, "is_state", False):
                 if stream not in graph or not starts.keys() >= set(value.uses):
-                    raise UnsupportedError(f"{stream.label} cannot run: it shares {value.name!r} with a branch or the CPU")
+                    raise UnsupportedError(
+                        f"{stream.label} cannot run: it shares {value.name!r} with a branch or the CPU"
+                    )
                 variables.setdefault(start + offset, value)
     # Vela compiles the subgraph that sets the first values too.
     first = {

@@ -57,7 +57,9 @@ class Residence:
         memory = npu.external if home.data is not None else npu.sram
         # Between two windows, a large tensor passes through the cache a few rows at a time.
         streams = bricks and len(home.uses) == 1 and isinstance(home.producer, ops.Windowed)
-        if npu.cache_bytes and (home in self._exposed or (self._bytes(home) > npu.cache_bytes / 2 and not streams)):
+        if npu.cache_bytes and (
+            home in self._exposed or (self.stored_bytes(home) > npu.cache_bytes / 2 and not streams)
+        ):
             memory = npu.external
         return Access(box or box_of(value), memory, bricks, value.dtype.itemsize)
 
@@ -82,22 +84,26 @@ class Residence:
         cache, memory = self.npu.cache_bytes, self.npu.external
         if cache is None or self._peak_bytes(lambda home: True) <= _CROWDED * cache:
             return 0
-        moved = sum(map(self._bytes, {self.home(value) for value in lifetimes(self.graph)}))
+        moved = sum(map(self.stored_bytes, {self.home(value) for value in lifetimes(self.graph)}))
         return moved / memory.bandwidth + moved / min(memory.bandwidth, memory.read_rate)
 
-    def _peak_bytes(self, counts: Callable[[Value], bool]) -> int:
+    def spans(self) -> dict[Value, tuple[int, int]]:
+        """The first and the last operator during which each home is in use."""
         spans: dict[Value, tuple[int, int]] = {}
         for value, (first, last) in lifetimes(self.graph).items():
             earlier = spans.get(self.home(value), (first, last))
             spans[self.home(value)] = min(first, earlier[0]), max(last, earlier[1])
+        return spans
+
+    def _peak_bytes(self, counts: Callable[[Value], bool]) -> int:
         changes = [0] * (len(self.graph) + 2)
-        for home, (first, last) in spans.items():
+        for home, (first, last) in self.spans().items():
             if counts(home):
-                changes[first] += self._bytes(home)
-                changes[last + 1] -= self._bytes(home)
+                changes[first] += self.stored_bytes(home)
+                changes[last + 1] -= self.stored_bytes(home)
         return max(accumulate(changes))
 
-    def _bytes(self, home: Value) -> int:
+    def stored_bytes(self, home: Value) -> int:
         depth = box_of(home)[2]
         return int(activation_bytes(home) // depth * (depth if home in self._plain else round_up(depth, BRICK)))
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from snugnet.errors import ModelError, UnsupportedError
-from snugnet.ir import Array
+from snugnet.errors import ModelError, SnugnetError, UnsupportedError
+from snugnet.ir import Array, Op
 from snugnet.targets.ethos_u.hardware import ACCELERATORS, is_u85
 
 _MAGIC = b"COP1"
@@ -42,6 +42,14 @@ class Npu:
     @property
     def cores(self) -> int:
         return ACCELERATORS[self.name].cores
+
+
+def npu_name(op: Op) -> str | None:
+    """Of the NPU that one of Vela's operators is for. None if its payload does not say."""
+    try:
+        return read_payload(op.input.data)[0].name if op.inputs and op.input.data is not None else None
+    except SnugnetError:
+        return None
 
 
 def read_payload(payload: Array) -> tuple[Npu, list[int]]:
