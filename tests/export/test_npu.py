@@ -84,6 +84,20 @@ def test_the_host_gives_the_oracles_outputs_through_a_stand_in_driver(target, on
     assert f'#define MODEL_NPU "{target}"' in exported.header
 
 
+def test_the_self_test_and_the_report_hold_for_a_compiled_file(tmp_path):
+    compiled = as_vela_compiles(to_bytes(model_of(MIXED)), "ethos-u65-256", on_cpu=("ADD",))
+    snugnet.export(compiled, cpu="host", self_test=True, section="weights").save(tmp_path)
+    (tmp_path / "main.c").write_text(f"""{MAIN}
+        int wrong(void) {{ return (int)model_self_test(arena, (void *[]){{(int8_t[MODEL_OUTPUT0_BYTES]){{0}}}}); }}""")
+    bare.call("cc", "-shared", "-fPIC", "main.c", STAND_IN, "model.o", "-o", "m.so", folder=tmp_path)
+    library = ctypes.CDLL(str(tmp_path / "m.so"))
+
+    assert library.wrong() > 0, "there is no NPU yet"
+    _POINTER.in_dll(library, "npu").value = ctypes.cast(emulated_npu, _POINTER).value
+    assert library.wrong() == 0
+    assert any("invoke" in layer.kernel for layer in snugnet.report(compiled, cpu="cortex-m55").firmware.layers)
+
+
 @pytest.mark.parametrize(("cpu", "abi"), [("cortex-m55", "hard"), ("cortex-m33", "soft")])
 def test_it_links_for_a_cortex_m_and_needs_only_the_driver(cpu, abi, tmp_path):
     if not shutil.which("arm-none-eabi-gcc"):

@@ -81,7 +81,9 @@ def export(
         sections=sections,
         package=package,
         npu=npu_of(graph),
-        self_test=SelfTest.of(kernel_form(model, arithmetic, shapes, tables=False)) if self_test else None,
+        self_test=SelfTest.of(kernel_form(with_streams(model), arithmetic, shapes, tables=False))
+        if self_test
+        else None,
     )
     return Exported(image, chosen, settings, occupied)
 
