@@ -155,3 +155,21 @@ def test_four_bit_weights_are_packed_and_read_back(format, oracle):
 def test_bad_options_are_explained(options, message):
     with pytest.raises(SnugnetError, match=message):
         quantised(built(regression, 8), **options)
+
+
+def test_four_bit_weights_are_unpacked_for_vela_which_crashes_on_them():
+    model = built(lambda b, x: b.conv(x, 8, 3), 8, 5, 5)
+    packed = snugnet.load(to_bytes(quantised(model, weight_bits=4).model))
+    results = snugnet.optimize(packed, target="ethos-u55-128"), quantised(model, weight_bits=4, target="ethos-u55-128")
+
+    def is_packed(each):
+        return any(op.weights.source.packing for op in snugnet.load(to_bytes(each)).graph if op.macs())
+
+    assert is_packed(packed) and not any(is_packed(result.model) for result in results)
+
+
+def test_products_stay_8_bits_for_an_npu_that_has_no_others():
+    result = quantised(built(encoder, 8, 32), precision="int16", target="ethos-u55-128", quantized_io=True)
+
+    assert {layer.kind for layer in result.report.quantization.layers if layer.bits == 8} == {"mat_mul"}
+    assert not float_operators(result)

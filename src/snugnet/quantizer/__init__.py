@@ -7,6 +7,7 @@ from itertools import chain, islice
 from snugnet.data import Sample, Source, read_samples
 from snugnet.errors import VerificationError
 from snugnet.ir import Format, Graph, Model, Op, validate
+from snugnet.passes.legalise.portable import make_portable
 from snugnet.passes.spelling.tflite import FOR_CHIPS, TO_TFLITE
 from snugnet.quantizer import advice
 from snugnet.quantizer.equalise import equalise
@@ -62,7 +63,7 @@ def calibrate(model: Model, data: Source, format: Format, settings: Settings) ->
     if settings.precision == "mixed":
         best, raised = search.mixed(best)
 
-    layers, fidelity = layer_noise(graph, best.twin, statistics.held), best.fidelity
+    layers, fidelity = layer_noise(best.twin, statistics), best.fidelity
     result = quantise_recurrences(best.twin.graph, recurrent, [run.inputs for run in statistics.held], format)
     if recurrent:
         fidelity = Fidelity.of(result, statistics.held, search.parts)
@@ -113,7 +114,7 @@ def _fit_own_format(model: Model) -> None:
     """Do what a conversion would. A model that keeps its format keeps its metadata and its signatures."""
     if model.format == "tflite":
         FOR_CHIPS.run(model.graph)
-        TO_TFLITE.run(model.graph)
+        make_portable(model, TO_TFLITE.run(model.graph))
     else:
         from snugnet.formats.onnx.opsets import allow_per_channel_scales
         from snugnet.passes.spelling.onnx import TO_ONNX

@@ -9,7 +9,7 @@ import numpy as np
 from snugnet.ir import Array
 
 _BINS = 8192
-_MOST_COUNTED = 1 << 14
+_MOST_COUNTED = 1 << 12
 """Of one array's cells."""
 _FEWEST_FOR_ALL = 1 << 19
 """Of a tensor's cells, from as many samples as that takes, so that a few samples show their tails whole."""

@@ -19,7 +19,7 @@ from snugnet.quantizer.parts import Part
 from snugnet.quantizer.running import Runner, reference_seconds
 from snugnet.quantizer.selection import is_copy, layer_name
 from snugnet.quantizer.sharing import ignores_extremes
-from snugnet.quantizer.statistics import Run
+from snugnet.quantizer.statistics import Run, Statistics
 from snugnet.quantizer.summary import LayerNoise
 from snugnet.quantizer.twin import Twin
 from snugnet.reference import evaluate_op
@@ -89,12 +89,12 @@ class Fidelity:
         return min((db for part, db in self.part_db.items() if part.is_real and db > -MOST_DB), default=MOST_DB)
 
 
-def layer_noise(graph: Graph, twin: Twin, runs: Sequence[Run]) -> tuple[LayerNoise, ...]:
+def layer_noise(twin: Twin, statistics: Statistics) -> tuple[LayerNoise, ...]:
     """The noise of each integer operator that computes, worst first. A large model's are run alone on fewer samples."""
     layers = {op: pieces for op, pieces in twin.pieces.items() if not is_copy(op)}
     total: dict[Op, _Meter] = defaultdict(_Meter)
     own: dict[Op, _Meter] = defaultdict(_Meter)
-    floats = Runner(graph, (v for op in layers for v in (*op.inputs, op.output) if v.data is None), len(runs))
+    floats, runs = statistics.runner, statistics.held
     integers = Runner(twin.graph, (pieces[-1].output for pieces in layers.values()), len(runs))
     alone = math.ceil(_SECONDS_FOR_LAYERS_ALONE / reference_seconds(twin.graph))
     for number, run in enumerate(track(runs, "Measuring noise")):

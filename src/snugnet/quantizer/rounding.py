@@ -20,8 +20,12 @@ _MOST_WEIGHTS = 1 << 17
 _LONGEST_IF_THOROUGH = 2304
 """Where the weights' noise is all that is left: beside 16-bit activations, or in 4 bits."""
 _BLOCK = 64
-_WINDOWS_PER_SAMPLE = 1024
-_ENOUGH_WINDOWS = 1 << 15
+_NEGLIGIBLE = 1e-17
+_WINDOWS_AT_ONCE = 512
+_WINDOWS_PER_WEIGHT = 48
+"""Of a filter. More teach little."""
+_ENOUGH_WINDOWS = (1 << 12, 1 << 15)
+_SAMPLES_FOR_ENOUGH = 16
 _LEAST_DAMPING = 0.01
 
 
@@ -44,23 +48,27 @@ class WindowCovariance:
         self._layer, self._count, self._rng = layer, 0, np.random.default_rng(0)
         groups, length = layer.groups if isinstance(layer, Conv) else 1, filter_length(layer)
         self._sums, self._products = np.zeros((groups, length, 1)), np.zeros((groups, length, length))
+        self._enough = int(np.clip(_WINDOWS_PER_WEIGHT * length, *_ENOUGH_WINDOWS))
+        self._at_once = max(self._enough // _SAMPLES_FOR_ENOUGH, _WINDOWS_AT_ONCE)
         self._origin: Array | None = None
         self._waiting: list[Array] = []
 
     def add(self, x: Array, output_shape: tuple[int, ...]) -> None:
-        if self._count >= _ENOUGH_WINDOWS:
+        if self._count >= self._enough:
             return
         self._waiting.append(windows := self._some_windows(x, output_shape))
         self._count += windows.shape[-1]
-        if sum(each.shape[-1] for each in self._waiting) >= _WINDOWS_PER_SAMPLE // 2:
+        if sum(each.shape[-1] for each in self._waiting) >= _WINDOWS_AT_ONCE:
             self._sum_up()
 
     def _sum_up(self) -> None:
         """About a point near the mean, so that float32 will do."""
         if self._waiting:
-            windows, self._waiting = np.concatenate(self._waiting, -1), []
+            windows, self._waiting = np.ascontiguousarray(np.concatenate(self._waiting, -1)), []
             self._origin = windows.mean(-1, keepdims=True) if self._origin is None else self._origin
             windows -= self._origin
+            # Products that underflow take a hundred times as long.
+            windows[np.abs(windows) < _NEGLIGIBLE] = 0
             self._sums += windows.sum(-1, keepdims=True)
             self._products += windows @ windows.mT
 
@@ -69,10 +77,10 @@ class WindowCovariance:
         conv = self._layer
         if isinstance(conv, FullyConnected):
             rows = x.reshape(-1, filter_length(conv))
-            return np.asarray(rows[self._rng.permutation(len(rows))[:_WINDOWS_PER_SAMPLE]].T[None])
+            return np.asarray(rows[self._rng.permutation(len(rows))[: self._at_once]].T[None])
         batch, sizes, _ = conv.split(output_shape)
         total = batch * math.prod(sizes)
-        chosen = self._rng.choice(total, min(total, _WINDOWS_PER_SAMPLE), replace=False)
+        chosen = self._rng.choice(total, min(total, self._at_once), replace=False)
         images, *places = np.unravel_index(chosen, (batch, *sizes))
         taps = np.unravel_index(np.arange(math.prod(conv.kernel)), conv.kernel)
         steps = zip(places, conv.strides, taps, conv.dilations, strict=True)

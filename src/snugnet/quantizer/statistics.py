@@ -21,7 +21,7 @@ from snugnet.quantizer.norms import RowSpread
 from snugnet.quantizer.rounding import WindowCovariance, is_worth_it
 from snugnet.quantizer.running import Runner
 
-_ENOUGH_FOR_MEANS = 256
+_ENOUGH_FOR_MEANS = 64
 _MOST_HELD = 8
 
 
@@ -35,6 +35,8 @@ class Run:
 
 @dataclass
 class Statistics:
+    runner: Runner
+    """Gives every tensor of the float graph."""
     count: int = 0
     histograms: dict[Value, Histogram] = field(default_factory=dict)
     means: dict[Value, tuple[Array, int]] = field(default_factory=dict)
@@ -64,15 +66,15 @@ def checked(graph: Graph, samples: Iterable[Sample]) -> Iterator[Sample]:
 
 def observe(graph: Graph, samples: Iterable[Sample], at_least: int = 1, thorough: bool = False) -> Statistics:
     """There are `at_least` so many samples. With `thorough`, large layers get a covariance too."""
-    statistics, draw = Statistics(), random.Random(0)
+    computed = [value for op in graph for value in op.outputs if value.dtype == np.float32]
+    runner = Runner(graph, [*graph.inputs, *computed, *graph.outputs], at_least)
+    statistics, draw = Statistics(runner), random.Random(0)
     layer_inputs = {op.input for op in graph if isinstance(op, Weighted)}
     statistics.covariances = {
         op: WindowCovariance(op) for op in graph if isinstance(op, Conv | FullyConnected) and is_worth_it(op, thorough)
     }
     statistics.rows = {op: RowSpread() for op in graph if isinstance(op, Norm)}
     statistics.least_tops = {op: math.inf for op in graph if isinstance(op, Softmax) and not op.log}
-    computed = [value for op in graph for value in op.outputs if value.dtype == np.float32]
-    runner = Runner(graph, [*graph.inputs, *computed, *graph.outputs], at_least)
     for sample in track(samples, "Calibrating"):
         tensors = runner(sample.arrays)
         statistics.shapes = statistics.shapes or {value: array.shape for value, array in tensors.items()}
@@ -89,7 +91,7 @@ def observe(graph: Graph, samples: Iterable[Sample], at_least: int = 1, thorough
                     statistics.means[value] = mean + (array - mean) / (count + 1), count + 1
         for conv, covariance in statistics.covariances.items():
             covariance.add(tensors[conv.input], tensors[conv.output].shape)
-        for op in graph:
+        for op in (*statistics.rows, *statistics.least_tops):
             if isinstance(op, Norm) and op.input in tensors:
                 statistics.rows[op].add(op, tensors[op.input])
             elif isinstance(op, Softmax) and not op.log and op.input in tensors:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from snugnet.formats.tflite.records import TensorRecord
+from snugnet.formats.tflite.tensor_writer import record_of
+from snugnet.formats.tflite.vocabulary import INT4
 from snugnet.ir import Model
 
 
@@ -31,3 +33,12 @@ def mend_stored_sizes(model: Model) -> None:
             stored = record.table["shape"] or ()
             if len(stored) == len(value.sizes) and stored != value.sizes:
                 value.source = replace(record, table=record.table | {"shape": value.sizes})
+
+
+def unpack_weights(model: Model) -> None:
+    """Let weights of 4 bits be written as int8."""
+    for value in (
+        value for graph in model.graphs() for value in graph.values() if value.quant and value.data is not None
+    ):
+        if value.q.bits or ((record := record_of(value)) and record.table["type"] == INT4):
+            value.type, value.source = replace(value.type, quant=replace(value.q, bits=None)), None

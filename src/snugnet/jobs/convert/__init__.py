@@ -185,7 +185,7 @@ def convert(
         **({} if input is None else vars(preprocessing)),
     )
     result = optimized.model
-    if has_nibbles:
+    if has_nibbles and not fitting.target.vela:
         pack_weights(result, opset)
     operators = dict(Counter(op.kind for op in result.graph).most_common())
     ends = End.all_of(result, turned)

@@ -15,6 +15,7 @@ from snugnet.passes.constants import FILE_CONSTANT_RULES
 from snugnet.passes.engine import Trace, apply_rules
 from snugnet.passes.inlining import inline_definition
 from snugnet.passes.layout import to_channels_first, to_channels_last
+from snugnet.passes.legalise.portable import make_portable
 from snugnet.passes.pipeline import Pipeline, Stage, edits, rules
 from snugnet.passes.pipelines import COLLAPSED, FUSED, UNROLLED
 from snugnet.passes.pixel_shuffles import recognise_pixel_shuffle
@@ -75,6 +76,8 @@ def run_stages(
     if calibrated and format == "tflite":
         FOR_CHIPS.run(spelled.graph)
     trace = spell_padding(spelled, trace=(TO_TFLITE if format == "tflite" else TO_ONNX).run(spelled.graph))
+    if calibrated:
+        make_portable(spelled, trace)
     if format == "onnx":
         use_opset(spelled, opset or _usual_opset(spelled.graph))
     try:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from snugnet import consumers
 from snugnet.consumers.micro import missing_kernel
+from snugnet.formats.tflite.repairs import unpack_weights
 from snugnet.ir import Model
 from snugnet.jobs.optimize.npu_summary import NpuFigures, NpuSummary, QuantisedEnd, QuantisedEnds
 from snugnet.jobs.optimize.summary import Kept
@@ -42,6 +43,9 @@ def fit_to_target(given: Model, result: Model, fitting: Fitting, trace: Trace) -
     if not target.has_npu:
         make_portable(result, trace)
         return None
+    if target.vela:
+        # Vela crashes on 4-bit tensors, and compresses such weights by itself.
+        unpack_weights(result)
     compiled = fitting.apply(result, trace)
     spared = Outlook.of(result, target).on_npu
     if consumers.runs_in_micro(given.graph):
