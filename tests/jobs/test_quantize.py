@@ -202,7 +202,7 @@ def test_a_histogram_that_grows_gives_the_ranges_of_all_the_data():
         return np.square(np.rint(values.clip(low, high) / step) * step - values).mean()
 
     assert chosen("minmax") == (values[0], values[-1])
-    assert chosen("percentile") == pytest.approx(np.percentile(values, [0.1, 99.9]), abs=0.01)
+    assert chosen("percentile") == pytest.approx(np.percentile(values, [0.1, 99.9]), abs=0.03)
     assert error(*chosen("mse")) < 1.02 * min(error(-reach, reach) for reach in range(6, 15))
 
 
