@@ -9,7 +9,10 @@ from typing import Literal
 from snugnet.codegen.kernel import Frame, Kernel
 from snugnet.codegen.kernels.epilogue import Output
 from snugnet.codegen.kernels.scaling import Scaling, high_multiply, nearest, rounding_shift
-from snugnet.codegen.language import BOOL, F32, I16, I32, I64, Expr, Type
+from snugnet.codegen.language import BOOL, F32, I16, I32, I64, Expr, Type, concat
+
+# Below this, a table read for each lane costs more code than the vectors save time.
+_WIDE_LANES = 8
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,21 @@ class Softmax(Kernel):
                 greatest.set(greatest.get().max(values.reduce("smax umax -")))
 
             k.cover(count, k.vector_lanes(self.source), raise_greatest)
-            with k.loop(0, count) as column:
-                value = (source + column * self.source.size).load(self.source)
-                exponential = self._exponential(k, greatest.get().to(I32) - value.to(I32))
-                (k.scratch + column * 4).store(exponential)
-                term = exponential.to(I64)
-                total.set(total.get() + (term + (1 << 11) >> 12 if self.method == "fixed8" else term))
+
+            def exponentiate(first: Expr, lanes: int) -> None:
+                values = (source + first * self.source.size).load(self.source.times(lanes))
+                terms = self._exponential(k, greatest.get().to(I32).splat(lanes) - values.to(I32))
+                (k.scratch + first * 4).store(terms)
+                if self.method == "fixed8":
+                    terms = (terms >> 11) + 1 >> 1
+                terms = terms.to(I64) if self.method == "float" else terms
+                total.set(total.get() + terms.reduce("add add -").to(I64))
+
+            if k.isa.lanes >= _WIDE_LANES:
+                k.sweep(count, k.isa.lanes, exponentiate)
+            else:
+                with k.loop(0, count) as column:
+                    exponentiate(column, 1)
             share = self._sharer(k, total.get())
 
             def write(first: Expr, lanes: int) -> None:
@@ -54,9 +66,9 @@ class Softmax(Kernel):
 
     def _exponential(self, k: Frame, distance: Expr) -> Expr:
         if self.distance is None:
-            return (k.pointer("exponentials") + k.index(distance) * 4).load(I32)
-        place = self.distance.apply_numbers(k, -distance, "distance").to(I64) + 32767
-        return _interpolate(k, k.pointer("exponentials"), place)
+            return _words(k, k.pointer("exponentials"), distance, 4)
+        scaled = self.distance.apply_numbers(k, -distance, "distance")
+        return _interpolate(k, k.pointer("exponentials"), scaled.clamp(-65535, 0) + 32767)
 
     def _sharer(self, k: Frame, total: Expr) -> Callable[[Expr], Expr]:
         """The function from exponentials to the output's steps."""
@@ -85,6 +97,14 @@ def reciprocal(normalised: Expr) -> Expr:
 def _interpolate(k: Frame, table: Expr, place: Expr) -> Expr:
     """In a table of 513 int16 samples that spans the whole type."""
     place = place.clamp(*I16.limits).to(I32)
-    address = table + k.index((place >> 7) + 256) * 2
-    base = address.load(I16)
-    return base.to(I32) + (((address + 2).load(I16) - base).to(I32) * (place & 127) + 64 >> 7)
+    if place.lanes == 1:
+        address = table + k.index((place >> 7) + 256) * 2
+        base, following = address.load(I16).to(I32), (address + 2).load(I16).to(I32)
+    else:
+        pairs = _words(k, table, (place >> 7) + 256, 2)
+        base, following = pairs << 16 >> 16, pairs >> 16
+    return base + ((following - base << 16 >> 16) * (place & 127) + 64 >> 7)
+
+
+def _words(k: Frame, table: Expr, indices: Expr, stride: int) -> Expr:
+    return concat([(table + k.index(index) * stride).load(I32) for index in indices.parts(1)])
