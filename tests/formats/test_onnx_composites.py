@@ -149,7 +149,7 @@ def test_a_branch_on_an_input_does_not_convert():
     text = """g (bool c, float[2] x) => (float[2] y) {
         y = If(c) <then_branch = t () => (float[2] a) { a = Neg(x) }, else_branch = e () => (float[2] b) { b = Abs(x) }>
     }"""
-    with pytest.raises(UnsupportedError, match="If 'y': its branch is chosen as the model runs"):
+    with pytest.raises(UnsupportedError, match="if 'y': its branch is chosen as the model runs"):
         snugnet.convert(snugnet.load(onnx_bytes(text)))
 
 

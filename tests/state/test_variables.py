@@ -13,7 +13,8 @@ from support.streams import assert_follows, frames
 from support.tflite_builder import File
 
 import snugnet
-from snugnet.errors import ModelError, UnsupportedError
+from snugnet.errors import ModelError, UnsupportedError, VerificationError
+from snugnet.verification.rewrites import verify_rewrite
 
 Q = (0.05, 3)
 
@@ -130,6 +131,13 @@ def test_verify_finds_what_shows_only_after_many_steps():
     first, second = (snugnet.load(delay_line(20, gain)) for gain in (1, 2))
     assert snugnet.verify(first, snugnet.load(delay_line(20)))
     assert not snugnet.verify(first, second)
+
+
+def test_a_rewrite_is_verified_as_one_stream():
+    model = snugnet.load(model_path("field/esphome_wakeword_alexa_v2_int8.tflite"))
+    assert "as one stream" in snugnet.optimize(model, target="ethos-u55-128").report.verification.checked
+    with pytest.raises(VerificationError):
+        verify_rewrite(snugnet.load(delay_line(20)), snugnet.load(delay_line(20, gain=2)))
 
 
 def test_onnx_gets_the_state_as_an_input_and_an_output():

@@ -69,11 +69,15 @@ def _known(graph: Graph, arguments: Sequence[Array | None]) -> Round:
     return known
 
 
+def _may_count(value: Value) -> bool:
+    return value.dtype.kind in "biu" or (value.dtype.kind == "f" and value.shape in ((), (1,)))
+
+
 def known_rounds(op: ops.While) -> list[Round] | Declined:
     (test, body), rounds = op.bodies, list[Round]()
     if not all(value.type.is_static for value in op.inputs):
         return Declined("the sizes of its tensors are not fixed")
-    carried = [value.data if value.dtype.kind != "f" or value.shape in ((), (1,)) else None for value in op.inputs]
+    carried = [value.data if _may_count(value) else None for value in op.inputs]
     while len(rounds) * (1 + len(body)) <= MOST_UNROLLED:
         holds = _known(test, carried).get(test.outputs[0], test.outputs[0].data)
         if holds is None or holds.size != 1:

@@ -13,6 +13,7 @@ import numpy as np
 
 from snugnet.data.arrays import fits
 from snugnet.errors import SnugnetError, UnsupportedError, VerificationError
+from snugnet.formats import has_state
 from snugnet.formats.read_back import read_back
 from snugnet.ir import Array, Graph, Model, Op, Value, validate
 from snugnet.ir.ops import Deferred, Identity, Opaque
@@ -24,6 +25,7 @@ from snugnet.progress import track
 from snugnet.reference import evaluate_op, refusal
 from snugnet.verification.lockstep import Store, interleave, twins
 from snugnet.verification.pieces import Piece
+from snugnet.verification.streams import compare_streams
 from snugnet.verification.trials import Trial
 from snugnet.verification.verdict import TOLERANCE, Difference, Verification, mismatch, standard
 from snugnet.verification.whole import interface_difference
@@ -58,6 +60,14 @@ def verify_rewrite(original: Model, rewritten: Model) -> Verification:
     if not obstacle and any(check.old is not original.graph for check in checks):
         obstacle = "it has nested graphs"
     inputs = f"on random and extreme inputs, {level}"
+    # Over many runs, the rounding of rewritten floats would pile up.
+    is_exact = not any(value.dtype.kind == "f" for value in (*passed, *missed))
+    if (stream := compare_streams(original, rewritten) if is_exact else None) is not None:
+        if stream.difference:
+            raise _failure(stream.difference)
+        return Verification(f"the whole model as one stream: {stream.checked}", unchecked=unwritten)
+    if obstacle and has_state(original):
+        obstacle = "it has state"
     checked = f"the whole model {inputs}"
     if obstacle or missed:
         regions = f"{len(passed):,} of {counted(len(passed) + len(missed), 'rewritten region')}"
