@@ -9,7 +9,7 @@ import pytest
 from support import bare, oracles
 from support.equivalence import noise_for
 from support.shared import unavailable
-from support.vela import as_vela_compiles, forked, model_of
+from support.vela import as_vela_compiles, emulated, forked, model_of
 
 import snugnet
 from snugnet.formats import to_bytes
@@ -23,6 +23,10 @@ MIXED = """x = input : i8[1,12,12,3] q(0.05, 3); w = const random(seed=1) : i8[1
     v = const random(seed=2) : i8[5,1,1,3] q(0.01, 0); u = const random(seed=3) : i8[5,3,3,5] q(0.003, 0)
     a = conv x w padding=same_upper : q(0.1, -5); b = depth_to_space a block=2; c = conv b v : q(0.2, 7)
     d = conv c u padding=same_upper : q(0.2, 7); y = add c d : q(0.3, 0)"""
+BYPASSED = """x = input : i8[1,6,6,4] q(0.05, 3); w = const random(seed=1) : i8[4,3,3,4] q(0.003, 0)
+    a = conv x w padding=same_upper : q(0.1, -5); b = conv a w padding=same_upper : q(0.1, -5)
+    c = depth_to_space b block=2; d = reshape c shape=(1,6,6,4); y = mul a d : q(0.3, 0)"""
+"""Its `a` goes from one stream to the next, and the file does not say so."""
 _POINTER = ctypes.c_void_p
 _NPU = ctypes.CFUNCTYPE(
     ctypes.c_int, _POINTER, ctypes.c_int, ctypes.POINTER(ctypes.c_uint64), ctypes.POINTER(ctypes.c_size_t), ctypes.c_int
@@ -54,11 +58,12 @@ def emulated_npu(payload, size, bases, sizes, count):
     return 0
 
 
+@pytest.mark.parametrize("lines", [MIXED, BYPASSED], ids=["mixed", "bypassed"])
 @pytest.mark.parametrize(
     ("target", "on_cpu"), [("ethos-u55-128", ()), ("ethos-u85-256", ()), ("ethos-u65-256", ("ADD",))]
 )
-def test_the_host_gives_the_oracles_outputs_through_a_stand_in_driver(target, on_cpu, tmp_path):
-    model = model_of(MIXED)
+def test_the_host_gives_the_oracles_outputs_through_a_stand_in_driver(target, on_cpu, lines, tmp_path):
+    model = model_of(lines)
     compiled = as_vela_compiles(to_bytes(model), target, on_cpu=on_cpu)
     exported = snugnet.export(compiled, cpu="host")
     exported.save(tmp_path)
@@ -80,6 +85,7 @@ def test_the_host_gives_the_oracles_outputs_through_a_stand_in_driver(target, on
     _POINTER.in_dll(library, "npu").value = ctypes.cast(emulated_npu, _POINTER).value
     assert not fails()
     np.testing.assert_array_equal(y, want)
+    np.testing.assert_array_equal(emulated(compiled, [x])[0], want)
     assert set(room[exported.arena_bytes :]) == {0xA5}
     assert f'#define MODEL_NPU "{target}"' in exported.header
 

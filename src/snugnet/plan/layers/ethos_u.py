@@ -9,7 +9,7 @@ import numpy as np
 from snugnet.codegen.kernel import round_up
 from snugnet.codegen.kernels.ethos_u import CACHE_LINE, Invoke, Transfer
 from snugnet.codegen.language import Type
-from snugnet.ir import TensorType, Value
+from snugnet.ir import Value
 from snugnet.passes.engine import Declined
 from snugnet.plan.context import Context
 from snugnet.plan.lowering import Lowered, lowers
@@ -30,9 +30,7 @@ def lower_command_stream(op: CommandStream, context: Context) -> Lowered:
     if not op.calls_driver:
         return Declined("the NPU is emulated")
     scratch_bytes = round_up(op.scratch_bytes, CACHE_LINE)
-    fast_bytes = round_up(op.fast_scratch_bytes, CACHE_LINE) if op.program.uses_fast_scratch else 0
-    room = TensorType(np.dtype(np.uint8), (scratch_bytes + fast_bytes + CACHE_LINE,))
-    block = context.spare(op, Value(f"{op.label}/scratch", room))
+    fast_bytes, block = round_up(op.fast_scratch_bytes, CACHE_LINE), context.place(op.memory)
 
     def transfer(value: Value, offset: int, to_npu: bool) -> Step:
         flips = value.dtype.itemsize == 1 and value.dtype != bool and context.stored(value) != Type.of(value.dtype)
@@ -48,6 +46,6 @@ def lower_command_stream(op: CommandStream, context: Context) -> Lowered:
         [
             *(transfer(value, offset, True) for value, offset in zip(op.tensors, op.input_offsets, strict=True)),
             Step(Invoke(fast_bytes > 0), pointers | {"fault": Place(FAULT)}, numbers, 1),
-            *(transfer(value, offset, False) for value, offset in zip(op.outputs, op.output_offsets, strict=True)),
+            *(transfer(value, offset, False) for value, offset in zip(op.results, op.output_offsets, strict=True)),
         ]
     )

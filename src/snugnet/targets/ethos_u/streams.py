@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,10 +10,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from snugnet.codegen.kernels.ethos_u import CACHE_LINE
 from snugnet.consumers.vela.patterns import COMPILED
 from snugnet.errors import ModelError, SnugnetError, UnsupportedError
 from snugnet.formats.tflite.memory_plan import planned_offsets
-from snugnet.ir import Array, Graph, Model, Op, Shape, Value, ops
+from snugnet.ir import Array, Graph, Model, Op, Shape, TensorType, Value, ops
 from snugnet.ir.types import shape_text
 from snugnet.reference.semantics import computes
 from snugnet.targets.ethos_u.emulator.memory import noise
@@ -20,6 +22,8 @@ from snugnet.targets.ethos_u.emulator.program import Program
 
 _BLOCKS = 4
 """The payload, the constants, the scratch and the fast scratch come before an operator's real inputs."""
+_ALIGNMENT_ROOM = 3 * CACHE_LINE
+"""For a block to start on a cache line, and for both its parts to end on one."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -27,6 +31,7 @@ class CommandStream(Op):
     """Its inputs are the payload, the constants, and tensors that lie in the scratch, as its outputs do.
 
     The last `bystanders` of them are not for the NPU: they are needed later, and it must leave them as they are.
+    After those that have an offset may come the NPU's whole memory: as it finds it, and as it leaves it.
     """
 
     scratch_bytes: int
@@ -49,7 +54,16 @@ class CommandStream(Op):
     @property
     def tensors(self) -> list[Value]:
         """The inputs that lie in the scratch."""
-        return self.inputs[2:]
+        return self.inputs[2 : 2 + len(self.input_offsets)]
+
+    @property
+    def results(self) -> list[Value]:
+        return self.outputs[: len(self.output_offsets)]
+
+    @property
+    def memory(self) -> Value:
+        """What the stream before it left, or for the first its own output."""
+        return self.inputs[-1] if len(self.inputs) > 2 + len(self.input_offsets) else self.outputs[-1]
 
     @cached_property
     def program(self) -> Program:
@@ -59,7 +73,7 @@ class CommandStream(Op):
             raise type(error)(f"{self.label}: {error}") from None
 
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
-        for value, shape, compiled in zip(self.tensors, shapes[2:], self.input_shapes, strict=True):
+        for value, shape, compiled in zip(self.tensors, shapes[2:], self.input_shapes, strict=False):
             if len(shape) != len(compiled) or any(
                 isinstance(size, int) and size != own for size, own in zip(shape, compiled, strict=True)
             ):
@@ -75,20 +89,23 @@ class CommandStream(Op):
 
 @computes(CommandStream)
 def emulate(op: CommandStream, payload: Array, constants: Array, *inputs: Array) -> list[Array]:
-    program, scratch = op.program, noise(op.scratch_bytes)
+    inputs, earlier = inputs[: len(op.tensors)], inputs[len(op.tensors) :]
+    program, memory = op.program, earlier[0].copy() if earlier else noise(op.scratch_bytes + op.fast_scratch_bytes)
+    scratch, fast_scratch = memory[: op.scratch_bytes], memory[op.scratch_bytes :]
 
     placed = [np.ndarray(x.shape, x.dtype, scratch, at) for x, at in zip(inputs, op.input_offsets, strict=True)]
     for place, array in zip(placed, inputs, strict=True):
         place[...] = array
     try:
-        program.run(constants.reshape(-1).view(np.uint8), scratch, noise(op.fast_scratch_bytes))
+        program.run(constants.reshape(-1).view(np.uint8), scratch, fast_scratch)
     except SnugnetError as error:
         raise type(error)(f"{op.label}: {error}") from None
     for number in range(len(inputs) - op.bystanders, len(inputs)):
         if placed[number].tobytes() != inputs[number].tobytes():
             op.fail(f"it overwrites {op.tensors[number].name!r}, which is needed later")
-    outputs = zip(op.outputs, op.output_shapes, op.output_offsets, strict=True)
-    return [np.ndarray(shape, value.dtype, scratch, offset).copy() for value, shape, offset in outputs]
+    outputs = zip(op.outputs, op.output_shapes, op.output_offsets, strict=False)
+    results = [np.ndarray(shape, value.dtype, scratch, offset).copy() for value, shape, offset in outputs]
+    return [*results, memory][: len(op.outputs)]
 
 
 def is_compiled(model: Model) -> bool:
@@ -112,8 +129,32 @@ def with_streams(model: Model, calls_driver: bool = False) -> Model:
             graph.remove(op)
     _keep_variables(model, starts)
     for graph in plans:
+        _share_memory(graph, [op for op in graph if isinstance(op, CommandStream)])
         graph.defaults = {value: data for value, data in graph.defaults.items() if value.uses}
     return model
+
+
+def _share_memory(graph: Graph, streams: list[CommandStream]) -> None:
+    """A file does not list the tensors that pass from one stream to a later one, so the whole memory is passed on.
+
+    A real NPU works in place, in the block that the first stream gives, and the others give a byte in its stead.
+    """
+    if not streams:
+        return
+    scratch = max(op.scratch_bytes for op in streams)
+    fast = max(op.fast_scratch_bytes * op.program.uses_fast_scratch for op in streams)
+    memory, digest = None, zlib.crc32(streams[0].inputs[1].array.tobytes())
+    for op in streams:
+        op.scratch_bytes, op.fast_scratch_bytes, size = scratch, fast, scratch + fast
+        if memory is not None:
+            graph.set_inputs(op, [*op.inputs, memory])
+        if op.calls_driver:
+            size = size + _ALIGNMENT_ROOM if memory is None else 1
+        # Two models' tensors of one name are compared, and two compilations leave different things here.
+        digest = zlib.crc32(op.input.array.tobytes(), digest)
+        left = Value(graph.fresh_name(f"scratch/{digest:08x}"), TensorType(np.dtype(np.uint8), (size,)))
+        left.producer, op.outputs, op.output_shapes = op, [*op.outputs, left], (*op.output_shapes, (size,))
+        memory = left if memory is None or not op.calls_driver else memory
 
 
 def _keep_variables(model: Model, starts: dict[CommandStream, int]) -> None:
