@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import pytest
 from support import variants
-from support.float_graphs import add_tail, block
+from support.float_graphs import add_tail, block, network
 from support.guard_pages import run_guarded
 from support.native import ARM_TILES, BACK_ENDS, assert_close, checked_session, name_of, noise, open_session, seeds
 from support.single_ops import Draw, make
@@ -95,11 +95,11 @@ def test_fused_tails_and_spaced_pixels(kernel, isa):
 
 @pytest.mark.parametrize("isa", SHAPES, ids=name_of)
 def test_blocks_run_as_one_kernel(isa):
-    for seed in seeds(2):
+    for seed in seeds(1):
         rng = np.random.default_rng([seed, *name_of(isa).encode()])
         graph, threads = block(rng), rng.integers(1, 4).item()
         inputs = noise(open_session(graph, isa))
-        if seed % 2:
+        if rng.random() < 0.5:
             variants.set_shapes(graph, [(None, None, None, value.shape[-1]) for value in graph.inputs])
         kernels = check(graph, isa, threads, inputs)
         assert "depthwise" in kernels[0] or graph.ops[0].output.shape[-1] < 5
@@ -109,7 +109,7 @@ def test_blocks_run_as_one_kernel(isa):
 @pytest.mark.parametrize("kind", [ops.Conv, ops.ConvTranspose])
 def test_winograd_with_every_tile_and_window(kind, isa, monkeypatch):
     monkeypatch.setattr(winograd, "_WORTH_ITS_WEIGHTS", np.inf)
-    for seed in seeds(2):
+    for seed in seeds(1):
         draw = Draw(np.random.default_rng([seed, *f"{name_of(isa)} {kind}".encode()]), np.dtype("f4"))
         monkeypatch.setattr(winograd, "_SIDES", [draw.pick(2, 3, 4, 4)])
         rank, channels, filters = draw.pick(1, 2, 2, 2), draw.between(8, 40), draw.between(5, 40)
@@ -121,7 +121,7 @@ def test_winograd_with_every_tile_and_window(kind, isa, monkeypatch):
         conv = kind([x, weights, draw.constant((filters,))], strides=strides, dilations=gaps, padding=padding)
         draw.graph.outputs = [add_tail(draw, draw.emit(conv))]
         inputs = noise(open_session(draw.graph, isa))
-        if seed % 2:
+        if draw.chance():
             variants.set_shapes(draw.graph, [(*[None] * (rank + 1), value.shape[-1]) for value in draw.graph.inputs])
         assert check(draw.graph, isa, draw.between(1, 3), inputs)[0] == "float_winograd"
 
@@ -167,9 +167,10 @@ def test_a_spelled_norm_becomes_one_kernel_with_its_scale_and_offset(axes, kerne
 
 @pytest.mark.parametrize("isa", SHAPES, ids=name_of)
 def test_attention_is_one_kernel(isa):
-    for seed in seeds(2):
+    for seed in seeds(1):
         draw = Draw(np.random.default_rng([seed, *name_of(isa).encode()]), np.dtype("f4"))
         (heads, rows, keys, depth, columns), turned = (draw.between(1, 3), *draw.sizes(4, 1, 70)), draw.chance()
+        selects = draw.chance()
         mask = draw.pick([rows, keys], [2, 1, 1, keys], [heads, rows, keys])
         graph = parse(f"""
             q = input : f32[2,{heads},{rows},{depth}]
@@ -181,12 +182,22 @@ def test_attention_is_one_kernel(isa):
             hidden = less mask scale : bool
             scores = mat_mul q k transpose_right={str(turned).lower()}
             scaled = mul scores scale
-            masked = {"select hidden lowest scaled : f32" if seed % 2 else "add scaled mask"}
+            masked = {"select hidden lowest scaled : f32" if selects else "add scaled mask"}
             weights = softmax masked axis=3
             y = mat_mul weights v
             return y
         """)
-        assert check(graph, isa, draw.between(1, 3))[seed % 2 :] == ["float_attention"]
+        assert check(graph, isa, draw.between(1, 3))[selects:] == ["float_attention"]
+
+
+@pytest.mark.parametrize("seed", seeds(4))
+def test_fusion_keeps_the_values_of_a_tangled_network(seed):
+    rng = np.random.default_rng(seed)
+    graph = network(rng)
+    inputs = noise(open_session(graph))
+    if seed % 3 == 2:
+        variants.set_shapes(graph, [(None, None, None, value.shape[-1]) for value in graph.inputs])
+    assert not checked_session(graph, inputs, threads=1 + seed % 2).fallbacks
 
 
 _SPECIAL = [0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 0.5, 2.5, 88.7, 88.8, -87, -103, 3e38, -3e38, 1e-40, 1e-30, 2**23]

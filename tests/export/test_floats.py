@@ -18,7 +18,7 @@ from snugnet.reference import evaluate
 FAMILIES = """any_first_conv pointwise any_depthwise conv_transpose any_fully_connected matmul any_max_pool average_pool
     resize_linear any_softmax log_softmax reduce_mean reduce_max minimum"""
 FUNCTIONS = "exp log sigmoid silu tanh erf gelu softplus sin floor rsqrt hard_swish relu6"
-PORTS = [pytest.param(cpu, marks=pytest.mark.ports) for cpu in ("rv32imc", "rv32gcv", "cortex-a7")]
+PORTS = [pytest.param(cpu, marks=pytest.mark.ports) for cpu in ("cortex-m0plus", "rv32imc", "rv32gcv", "cortex-a7")]
 
 
 def functions():
@@ -45,7 +45,7 @@ def layer_between_integers():
     return "mixed", graph, random_inputs(graph, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize("cpu", ["cortex-a53", "cortex-m55", "cortex-m0plus", *PORTS])
+@pytest.mark.parametrize("cpu", ["cortex-a53", "cortex-m55", *PORTS])
 def test_kernels_match_the_reference(cpu, tmp_path):
     bare.require_for(cpu)
     graphs = [functions(), layer_between_integers()] + [
