@@ -178,7 +178,6 @@ def test_tflite_models_run_in_onnx_runtime(name):
 @pytest.mark.parametrize(
     "name, cause",
     [
-        ("silero_vad.onnx", "If"),
         ("tflm_audio_preprocessor.tflite", "SignalWindow"),
         ("dilated_conv_f32.tflite", "--input-shape"),
     ],
@@ -186,6 +185,13 @@ def test_tflite_models_run_in_onnx_runtime(name):
 def test_models_that_cannot_convert_are_refused_by_name(name, cause):
     with pytest.raises(UnsupportedError, match=cause):
         snugnet.convert(snugnet.load(model_path(name)))
+
+
+def test_a_model_that_branches_on_its_sample_rate_is_refused_by_name():
+    with pytest.raises(UnsupportedError, match="if 'If_0': its branch is chosen as the model runs"):
+        snugnet.convert(
+            snugnet.load(model_path("silero_vad.onnx")), input_shape={"input": (1, 576), "state": (2, 1, 128)}
+        )
 
 
 def test_a_sum_that_was_quantised_to_onnx_stays_quantised_in_tflite():

@@ -109,7 +109,7 @@ def test_if_takes_the_right_branch_in_whichever_order_they_are_listed(branches, 
 
 
 def test_if_is_refused_for_what_a_branch_holds():
-    graph = snugnet.load(onnx_bytes(BRANCHING.format(THEN.replace("Transpose", "Hardmax"), ELSE))).graph
-    assert "Hardmax" in refusal(graph.ops[-1])
-    with pytest.raises(UnsupportedError, match="Hardmax"):
+    graph = snugnet.load(onnx_bytes(BRANCHING.format(THEN.replace("Transpose", "RandomNormalLike"), ELSE))).graph
+    assert "RandomNormalLike" in refusal(graph.ops[-1])
+    with pytest.raises(UnsupportedError, match="RandomNormalLike"):
         evaluate(graph, [np.array(False), normal(2, 3)])
