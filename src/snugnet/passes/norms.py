@@ -169,8 +169,8 @@ def _spread(value: Value | None) -> _Spread | None:
             return _Spread(source, True, axes, factor, epsilon)
     if (squared := _under_power(total.input, 2)) is None:
         return None
-    source = _less_its_mean(squared, axes)
-    return _Spread(source or squared, source is not None, axes, factor, epsilon)
+    uncentred = _less_its_mean(squared, axes)
+    return _Spread(uncentred or squared, uncentred is not None, axes, factor, epsilon)
 
 
 NORM_RULES = [recognise_norm, recognise_keras_norm]

@@ -30,7 +30,7 @@ def needs_no_table(op: Op) -> bool:
         is_fixed = op.rounding is ops.Rounding.INTEGER or uses_fixed_point(op)
         return is_fixed and (op.output.dtype.itemsize <= 2 or (op.output.dtype == np.int32 and not op.output.real_zero))
     if op.function == "rsqrt":
-        return uses_fixed_point(op) and op.output.dtype == np.int16 and root_multiplier(op).exponent <= 10
+        return uses_fixed_point(op) and op.output.dtype == np.int16 and int(root_multiplier(op).exponent) <= 10
     if op.function not in ("sigmoid", "tanh") or not uses_fixed_point(op) or op.input.real_zero:
         return False
     factor, shift = curve_factor(op.input.q.scale)

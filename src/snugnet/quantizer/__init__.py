@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from itertools import chain, islice
 
+import numpy as np
+
 from snugnet.data import Sample, Source, read_samples
 from snugnet.errors import VerificationError
 from snugnet.ir import Format, Graph, Model, Op, validate
@@ -17,11 +19,12 @@ from snugnet.quantizer.noise import Fidelity, layer_noise
 from snugnet.quantizer.parts import Join, output_parts
 from snugnet.quantizer.recurrence import quantise_recurrences, recurrent_operators
 from snugnet.quantizer.roots import use_inverse_roots
+from snugnet.quantizer.running import Runner
 from snugnet.quantizer.search import Search, better
 from snugnet.quantizer.selection import around_norms, flat_softmaxes, named_operators, stays_float, tail_operators
 from snugnet.quantizer.settings import Settings
 from snugnet.quantizer.smoothing import smooth, spread_outputs
-from snugnet.quantizer.statistics import checked, observe
+from snugnet.quantizer.statistics import Run, checked, observe
 from snugnet.quantizer.summary import QuantizationSummary, RaisedLayer
 from snugnet.quantizer.twin import TwinMaker
 from snugnet.quantizer.weights import four_bit_layers
@@ -37,6 +40,7 @@ def calibrate(model: Model, data: Source, format: Format, settings: Settings) ->
     model = model.copy()
     graph = model.graph
     graph.freeze_defaults()
+    original = graph.copy()
     to_float_form(graph, format if format == model.format else "torch")
     samples = checked(graph, read_samples(data, graph.inputs, settings.preprocessing))
     first = [Sample(each.origin, [array.copy() for array in each.arrays]) for each in islice(samples, _TO_PREPARE)]
@@ -45,6 +49,9 @@ def calibrate(model: Model, data: Source, format: Format, settings: Settings) ->
     kept |= recurrent
     thorough = settings.precision != "int8" or settings.weight_bits == 4
     statistics = observe(graph, chain(first, samples), len(first), thorough)
+    if any(op.kind in ("norm", "rsqrt", "mat_mul") for op in graph):
+        # Masks and divisors have been given bounds, whose cost must count as noise.
+        statistics.held = _run_again(original, statistics.held)
     if format == "tflite":
         wide |= flat_softmaxes(graph, statistics)
     for join in (Join.of(graph, output) for output in graph.outputs):
@@ -108,6 +115,14 @@ def _prepare(
         # Its runtimes are quicker in float than in 16 bits.
         return kept | wide.difference(front), wide & front, warnings
     return kept, wide | use_inverse_roots(graph, samples, kept), warnings
+
+
+def _run_again(graph: Graph, runs: list[Run]) -> list[Run]:
+    runner = Runner(graph, runs=len(runs))
+    results = (runner(run.inputs) for run in runs)
+    return [
+        Run(run.inputs, [np.array(each[v]) for v in graph.outputs]) for run, each in zip(runs, results, strict=True)
+    ]
 
 
 def _fit_own_format(model: Model) -> None:

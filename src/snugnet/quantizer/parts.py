@@ -46,7 +46,7 @@ class Join:
 
     @classmethod
     def of(cls, graph: Graph, output: Value) -> Join:
-        needed, copies = {output: None}, []
+        needed, copies = {output: None}, list[Op]()
         for op in reversed(graph.ops):
             if isinstance(op, Concat | Stack | View | Transpose | Slice) and op.output in needed:
                 copies.append(op)

@@ -50,7 +50,7 @@ class WindowCovariance:
         self._sums, self._products = np.zeros((groups, length, 1)), np.zeros((groups, length, length))
         self._enough = int(np.clip(_WINDOWS_PER_WEIGHT * length, *_ENOUGH_WINDOWS))
         self._at_once = max(self._enough // _SAMPLES_FOR_ENOUGH, _WINDOWS_AT_ONCE)
-        self._origin: Array | None = None
+        self._origin = np.zeros((0, 0, 0), np.float32)
         self._waiting: list[Array] = []
 
     def add(self, x: Array, output_shape: tuple[int, ...]) -> None:
@@ -65,7 +65,7 @@ class WindowCovariance:
         """About a point near the mean, so that float32 will do."""
         if self._waiting:
             windows, self._waiting = np.ascontiguousarray(np.concatenate(self._waiting, -1)), []
-            self._origin = windows.mean(-1, keepdims=True) if self._origin is None else self._origin
+            self._origin = self._origin if self._origin.size else windows.mean(-1, keepdims=True)
             windows -= self._origin
             # Products that underflow take a hundred times as long.
             windows[np.abs(windows) < _NEGLIGIBLE] = 0

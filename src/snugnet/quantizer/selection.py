@@ -69,7 +69,7 @@ def choose_widths(graph: Graph, kept_float: set[Op], wide: set[Op]) -> Widths:
 
 def around_norms(graph: Graph) -> set[Op]:
     """Each norm, with the constant scales and offsets that follow it."""
-    found = {op for op in graph if isinstance(op, Norm)}
+    found: set[Op] = {op for op in graph if isinstance(op, Norm)}
     for op in graph:
         computed = [value.producer for value in op.inputs if value.data is None]
         if len(computed) == 1 and computed[0] in found and (op.kind in ("add", "mul") or op.moves_data):

@@ -33,7 +33,7 @@ _UNEVEN_OUTPUT = 16
 def smooth(graph: Graph, samples: Sequence[Sample]) -> set[Op]:
     """Rewrite in place. Gives the sums and products that need more than 8 bits."""
     norms = [op for op in graph if isinstance(op, Norm)]
-    fed = {op: found for op in norms if (found := _layers_after(op, graph))}
+    fed = {op: after for op in norms if (after := _layers_after(op, graph))}
     streams = {op: _stream_before(op) for op in norms}
     branches = {layer: None for sums in streams.values() for add in sums for layer in _layers_before(add, graph)}
     probes: dict[tuple[str, Op], Probe] = {("moments", op): (op.output, _moments) for op in fed}
@@ -116,7 +116,7 @@ def _moments(x: Array) -> Array:
     return np.stack([channels.min(1), channels.max(1), channels.mean(1), np.square(channels).mean(1)])
 
 
-def channel_constant(op: Op | None, source: Value) -> Array | None:
+def _channel_constant(op: Op | None, source: Value) -> Array | None:
     """The other operand, if `op` is a plain sum or product of `source` and a constant that broadcasts to it."""
     if not isinstance(op, Binary) or op.function not in ("add", "mul") or op.activation is not Activation.NONE:
         return None
@@ -131,7 +131,7 @@ def _layers_after(norm: Norm, graph: Graph) -> tuple[Value, Array, Array, list[O
     scale, offset = np.ones(channels), np.zeros(channels)
     while len(tensor.uses) == 1 and tensor not in graph.outputs:
         (op,) = tensor.uses
-        data = channel_constant(op, tensor)
+        data = _channel_constant(op, tensor)
         if data is None or data.shape[-1:] not in ((), (data.size,)):
             break
         data = data.reshape(-1)

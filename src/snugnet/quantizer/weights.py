@@ -26,7 +26,7 @@ def four_bit_layers(graph: Graph) -> set[Op]:
     layers = [op for op in graph if isinstance(op, Conv | FullyConnected) and op.weights.data is not None]
     short = [op for op in layers if filter_length(op) < _SHORT_FILTER]
     sizes = [sum(op.weights.array.size for op in some) for some in (short, layers)]
-    return set(layers).difference(short if sizes[0] <= _SHARE_OF_SHORT_FILTERS * sizes[1] else ())
+    return set[Op](layers).difference(short if sizes[0] <= _SHARE_OF_SHORT_FILTERS * sizes[1] else ())
 
 
 class LayerQuantiser:
