@@ -18,6 +18,7 @@ from support.towers import tower
 
 import snugnet
 from snugnet.errors import InputError, UnsupportedError
+from snugnet.ir.memory import peak_bytes
 from snugnet.reference import evaluate
 
 BLOCK = """
@@ -147,3 +148,34 @@ def test_four_bit_weights_stay_packed(cpu):
         return snugnet.export(model_of(text), cpu=cpu).flash_bytes
 
     assert flash_bytes(-9, 7) - flash_bytes(-8, 7) == pytest.approx(256 * (16 + 128) / 2, abs=800)
+
+
+def test_a_file_with_four_bit_weights_gives_the_bits_of_tflite_micro(tmp_path):
+    bare.require_for("cortex-m55")
+    rng = np.random.default_rng(0)
+    real = model_of("""
+        x = input : f32[1,9,9,16]
+        w1 = const random(seed=1, low=-0.2, high=0.2) : f32[24,3,3,16]
+        w2 = const random(seed=2, low=-0.2, high=0.2) : f32[24,7,7,1]
+        a = conv x w1 activation=relu
+        y = conv a w2 groups=24 padding=same_upper
+        return y
+    """)
+    samples = rng.standard_normal((4, 9, 9, 16), np.float32)
+    quantised = snugnet.quantize(real, samples, format="tflite", weight_bits=4, quantized_io=True)
+    snugnet.save(quantised.model, path := tmp_path / "four.tflite")
+    model = snugnet.load(path)
+    inputs = random_inputs(model.graph, rng)
+    case = bare.Case(snugnet.export(model, cpu="cortex-m55"), inputs, oracles.micro(path.read_bytes())(inputs))
+
+    assert_same(bare.run([case], tmp_path)[0].outputs, case.outputs)
+    assert model.graph.ops[0].weights.quant.bits == 4
+
+
+@pytest.mark.parametrize("name", ["tflm_micro_speech_int8", "seanet_conv_int16x8"])
+def test_small_models_need_little_more_than_their_tensors(name):
+    model = snugnet.load(model_path(f"{name}.tflite"))
+
+    usual, shared = (snugnet.export(model, cpu="cortex-m4", io_in_arena=each) for each in (False, True))
+
+    assert max(ram_of(shared), ram_of(usual)) < 1.1 * peak_bytes(model.graph)
