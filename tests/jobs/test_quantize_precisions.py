@@ -14,6 +14,10 @@ from snugnet import SnugnetError
 from snugnet.formats import to_bytes
 from snugnet.ir import ops
 
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:the quantised model is poor", "ignore:the model's front", "ignore:output 'y' joins"
+)
+
 
 def mobile(b, x):
     x = b.unary("hard_swish", b.conv(x, 8, 3))

@@ -5,17 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from snugnet.cli import cutting, options, output
+from snugnet.cli import cutting, options
 from snugnet.cli.rewriting import rewrite_file
 from snugnet.errors import InputError
-
-if TYPE_CHECKING:
-    from snugnet.ir import Model
-    from snugnet.jobs.convert import Converted
 
 _Shapes = tuple[int, ...] | dict[str, tuple[int, ...]] | None
 
@@ -97,14 +93,4 @@ def convert_file(source: Path, destination: Path, as_json: bool, **choices: Any)
     format = SUFFIXES.get(destination.suffix.lower())
     if format not in ("tflite", "onnx"):
         raise InputError(f"the name {destination} must end in .tflite or .onnx, to say which format to write")
-
-    def job(model: Model) -> Converted:
-        result = convert(model, format=format, **choices)
-        warnings.extend(result.report.quantization.warnings if result.report.quantization else ())
-        return result
-
-    warnings: list[str] = []
-    rewrite_file(source, destination, job, as_json, converts=True)
-    # Last, and apart from the report, where they cannot be missed.
-    for line in warnings:
-        output.warn(line)
+    rewrite_file(source, destination, lambda model: convert(model, format=format, **choices), as_json, converts=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import chain, islice
+from warnings import warn
 
 import numpy as np
 
@@ -92,6 +93,8 @@ def calibrate(model: Model, data: Source, format: Format, settings: Settings) ->
         raised=raised,
         warnings=tuple(warnings),
     )
+    for line in warnings:
+        warn(line, stacklevel=2)
     model.graph = result
     if model.format == format:
         _fit_own_format(model)

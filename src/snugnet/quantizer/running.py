@@ -30,7 +30,10 @@ def reference_seconds(graph: Graph) -> float:
 
 
 class Runner:
-    """Gives the arrays of `wanted`, by default the outputs. `runs` is how many the caller knows that it needs."""
+    """Gives the arrays of `wanted`, by default the outputs, which the next call may overwrite.
+
+    `runs` is how many the caller knows that it needs.
+    """
 
     def __init__(self, graph: Graph, wanted: Iterable[Value] | None = None, runs: int = 1) -> None:
         self._graph, self._wanted = graph, list(dict.fromkeys(graph.outputs if wanted is None else wanted))
@@ -38,6 +41,8 @@ class Runner:
         worth = int(max(_SECONDS_TO_PREPARE * len(graph), _LEAST_SECONDS) / max(reference_seconds(graph), 1e-6))
         self._in_numpy = 0 if runs > worth else worth
         self._session: Session | None = None
+        self._is_fixed = all(v.type.is_static and not v.type.resizable for v in (*graph.inputs, *self._computed))
+        self._arrays: list[Array] | None = None
 
     def __call__(self, inputs: Sequence[Array]) -> dict[Value, Array]:
         if self._in_numpy == 0 and self._computed:
@@ -47,7 +52,8 @@ class Runner:
             known = evaluate_all(self._graph, inputs)
         else:
             known = dict(zip(self._graph.inputs, inputs, strict=True))
-            known.update(zip(self._computed, self._session.run(list(inputs)), strict=True))
+            self._arrays = self._session.run(list(inputs), self._arrays if self._is_fixed else None)
+            known.update(zip(self._computed, self._arrays, strict=True))
         return {value: known[value] if value.data is None else value.data for value in self._wanted}
 
     def _prepared(self) -> Session | None:

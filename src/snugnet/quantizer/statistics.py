@@ -39,8 +39,8 @@ class Statistics:
     """Gives every tensor of the float graph."""
     count: int = 0
     histograms: dict[Value, Histogram] = field(default_factory=dict)
-    means: dict[Value, tuple[Array, int]] = field(default_factory=dict)
-    """Of each layer's input: the mean of the samples that are as large as the first, and their number."""
+    sums: dict[Value, tuple[Array, int]] = field(default_factory=dict)
+    """Of each layer's input: the sum of the first samples that are of one size, and their number."""
     covariances: dict[Op, WindowCovariance] = field(default_factory=dict)
     rows: dict[Op, RowSpread] = field(default_factory=dict)
     """Of each norm's input."""
@@ -86,9 +86,9 @@ def observe(graph: Graph, samples: Iterable[Sample], at_least: int = 1, thorough
             if histogram.has_nan or (value in layer_inputs and histogram.has_infinity):
                 raise InputError(f"{sample.origin} gives tensor {value.name!r} numbers that are not finite")
             if value in layer_inputs and statistics.count < _ENOUGH_FOR_MEANS:
-                mean, count = statistics.means.get(value, (array, 0))
-                if mean.shape == array.shape:
-                    statistics.means[value] = mean + (array - mean) / (count + 1), count + 1
+                total, count = statistics.sums.get(value) or (np.zeros_like(array), 0)
+                if total.shape == array.shape:
+                    statistics.sums[value] = np.add(total, array, out=total), count + 1
         for conv, covariance in statistics.covariances.items():
             covariance.add(tensors[conv.input], tensors[conv.output].shape)
         for op in (*statistics.rows, *statistics.least_tops):

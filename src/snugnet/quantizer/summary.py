@@ -89,6 +89,7 @@ class QuantizationSummary:
         if floats := self.float_operators:
             more = f" and {len(floats) - 5:,} more" if len(floats) > 5 else ""
             yield f"Still in float: {', '.join(floats[:5])}{more}."
+        yield from (f"Warning: {line}." for line in self.warnings)
 
     def _raised_lines(self) -> Iterator[str]:
         if not self.raised:

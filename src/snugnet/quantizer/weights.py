@@ -69,7 +69,7 @@ class LayerQuantiser:
         steps = (
             covariance.round(weights / scales, limit) if covariance else np.rint(weights / scales).clip(-limit, limit)
         )
-        offsets = _mean_output(layer, steps * scales - weights, self._statistics.means[layer.input][0])
+        offsets = _mean_output(layer, steps * scales - weights, np.divide(*self._statistics.sums[layer.input]))
         return steps.astype(np.int8, order="C"), offsets
 
 
