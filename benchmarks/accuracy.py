@@ -5,6 +5,7 @@
 CIFAR-10 is a folder with `train` and `test`, each with a folder for each class. ImageNet is a folder of images whose
 names start with their class's WordNet id, and which has all 1,000 classes. ResNet-18 is downloaded, which needs
 `pip install huggingface_hub safetensors torch`. No image that calibrates is scored. A session runs every file.
+With --checkout it exits with 1 if int8 is worse than that checkout's.
 """
 
 import argparse
@@ -24,8 +25,10 @@ from quantization_quality import by_onnx_runtime
 import snugnet
 from snugnet.data import Preprocessing, read_samples
 from snugnet.ir.text import parse
+from snugnet.jobs.evaluate.intervals import of_paired_drop
 
 CALIBRATION_IMAGES = 50
+SLACK_DB = 0.3
 OURS = {"int8": {}, "int16": {"precision": "int16"}, "4-bit weights": {"weight_bits": 4}}
 THEIRS = {
     "int8": {},
@@ -120,24 +123,39 @@ def measure(case, makers, limit):
     top1 = f"{100 * scores.top1:.1f} ± {50 * (high - low):.1f}"
     print(f"| {case.title}, {scores.count:,} images | float | | {top1} | {100 * scores.top5:.1f} | | | |", flush=True)
 
-    def beside_float(wanted, outputs, label):
+    def beside_float(wanted, hits, outputs, label):
         want, got = next(wanted), outputs[0]
         drop = int(want.argmax() == label) - int(got.argmax() == label)
+        hits.append(got.argmax() == label)
         energies = {"signal": np.square(want).sum(), "noise": np.square(want - got).sum()}
         return {"agreement": want.argmax() == got.argmax(), "drop": drop, **energies}
 
+    results = {}
     for (form, maker), make in makers.items():
+        hits = []
         with tempfile.TemporaryDirectory() as folder:
             try:
-                scores = evaluate(make(case, Path(folder)), metric=partial(beside_float, iter(floats)))
+                scores = evaluate(make(case, Path(folder)), metric=partial(beside_float, iter(floats), hits))
             except snugnet.SnugnetError as error:
                 print(f"| | {form} | {maker} | failed: {error} |", flush=True)
                 continue
         means, (low, high) = scores.metrics, scores.intervals["drop"]
         cells = [f"{100 * share:.1f}" for share in (scores.top1, scores.top5)]
         cells += [f"{100 * means['drop']:.1f} ± {50 * (high - low):.1f}", f"{100 * means['agreement']:.1f}"]
-        cells.append(f"{10 * np.log10(means['signal'] / means['noise']):.1f}")
-        print(f"| | {form} | {maker} | {' | '.join(cells)} |", flush=True)
+        db = 10 * np.log10(means["signal"] / means["noise"])
+        print(f"| | {form} | {maker} | {' | '.join(cells)} | {db:.1f} |", flush=True)
+        results[form, maker] = np.array(hits), db
+    return results
+
+
+def loses_nothing(name, results):
+    """Against the other checkout: no loss of top-1 beyond chance, and no more noise."""
+    (ours, our_db), (theirs, their_db) = (results["int8", maker] for maker in ("snugnet", "other checkout"))
+    lost, gained = int((theirs & ~ours).sum()), int((ours & ~theirs).sum())
+    low, high = of_paired_drop(lost, gained, len(ours))
+    change = f"top-1 changes by {-100 * high:+.1f} to {-100 * low:+.1f} points, and {our_db - their_db:+.2f} dB"
+    print(f"{name}: {lost} images lost and {gained} gained; {change}")
+    return low <= 0 and our_db > their_db - SLACK_DB
 
 
 def main():
@@ -159,8 +177,11 @@ def main():
         makers[form, "ONNX Runtime"] = partial(by_peer, **THEIRS[form])
     print("| model and data | form | quantiser | top-1, % | top-5, % | drop, points | agreement, % | dB |")
     print("| --- | --- | --- | --: | --: | --: | --: | --: |")
-    for name in args.models:
-        measure(cases[name](args), makers, args.limit)
+    results = {name: measure(cases[name](args), makers, args.limit) for name in args.models}
+    if args.checkout and "int8" in args.forms:
+        print()
+        passed = [loses_nothing(*each) for each in results.items()]
+        sys.exit(not all(passed))
 
 
 if __name__ == "__main__":
