@@ -83,7 +83,7 @@ class Run:
 
 
 def measure(paths: list[Path], target: str, tune: bool) -> None:
-    print(f"\n| {target} | on the CPU | cycles | SRAM, KiB | then: on the CPU | cycles | SRAM, KiB |")
+    print(f"\n| {target} | as given: on the CPU | cycles | SRAM, KiB | optimised: on the CPU | cycles | SRAM, KiB |")
     print("| --- |" + " ---: |" * 6)
     pairs = []
     for name, content in models(paths):
@@ -98,7 +98,7 @@ def measure(paths: list[Path], target: str, tune: bool) -> None:
     runs = [run for pair in pairs for run in pair]
     errors = [abs(run.estimate / run.compiled.cycles - 1) for run in runs if run.compiled and run.compiled.cycles]
     whole = [sum(run.is_whole for run in column) for column in zip(*pairs, strict=True)]
-    print(f"\nWhole on the NPU: {whole[0]}, then {whole[1]} of {len(pairs)}.")
+    print(f"\nWhole on the NPU: {whole[0]} as given and {whole[1]} optimised, of {len(pairs)}.")
     if gains:
         print(f"Fewer cycles, where the CPU's operators stay the same: {statistics.geometric_mean(gains):.2f}×", end="")
         print(f" by geometric mean, and {min(gains):.2f}× at worst.")
