@@ -52,6 +52,15 @@ def compilations(folder):
     return lambda: in_fork(load)
 
 
+@pytest.mark.parametrize("package", ["codegen", "reference"])
+def test_a_kernel_is_not_taken_from_other_code(package, monkeypatch):
+    source, digest = Answer(1, ""), cache.source_digest
+    before = jit.symbol(source, host.GENERIC)
+    monkeypatch.setattr(cache, "source_digest", lambda name: digest(name) + b"edited" * (name == package))
+
+    assert jit.symbol(source, host.GENERIC) != before
+
+
 def test_a_kernel_is_compiled_once_and_kept_privately(folder, compilations):
     assert [compilations(), compilations()] == [2, 0]
     assert cache.usage() == (2, sum(path.stat().st_size for path in folder.iterdir()))

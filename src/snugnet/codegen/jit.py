@@ -24,6 +24,8 @@ class Source(Protocol):
     def generate(self, name: str, isa: Isa) -> Function: ...
 
 
+_GENERATING_PACKAGES = ("codegen", "reference")
+"""Kernels take constants and tables from the reference."""
 _MOST_COMPILERS = 4
 """A third of the work holds a lock, so more would gain little."""
 
@@ -45,7 +47,8 @@ def _engine() -> Any:
 
 def symbol(source: Source, isa: Isa) -> str:
     """The name of its code, here and in the cache."""
-    return "k" + hashlib.sha256(cache.source_digest("codegen") + repr((isa, source)).encode()).hexdigest()[:40]
+    makers = b"".join(map(cache.source_digest, _GENERATING_PACKAGES))
+    return "k" + hashlib.sha256(makers + repr((isa, source)).encode()).hexdigest()[:40]
 
 
 def load(sources: Iterable[Source], isa: Isa) -> tuple[list[int], int]:
