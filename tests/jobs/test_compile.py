@@ -15,7 +15,9 @@ import snugnet
 from snugnet.consumers.vela import defects
 from snugnet.errors import InputError, VerificationError
 from snugnet.formats import to_bytes
+from snugnet.formats.tflite.variables import stored_form
 from snugnet.ir.text import parse
+from snugnet.jobs.compile.check import Checker, Fault
 from snugnet.targets.ethos_u import vela
 
 pytest.importorskip("ethosu")
@@ -151,6 +153,48 @@ def test_single_steps_from_velas_multipliers_are_reported_and_are_no_fault():
     assert [each.operator for each in report.single_steps] == ["reduce_sum 'y'"]
     assert "right but for single steps in 1 operator" in str(report)
     assert "by up to 1" in report.drift
+    assert "within a step" in report.to_json()["verification"]["checked"]
+
+
+def test_single_steps_that_only_the_state_brings_are_found():
+    graph = parse("""
+        x = input : i8[1,9,64] q(0.1, 3)
+        first = const 3 : i8[1,9,64] q(0.1, 3)
+        old = read_state first variable=last
+        y = reduce_sum old axes=(1) : q(0.4, 1)
+        new = relu x
+        kept = write_state new variable=last
+        return y
+    """)
+    report = snugnet.compile(snugnet.load(to_bytes(stored_form(snugnet.Model(graph, "tflite"))))).report
+
+    assert [each.operator for each in report.single_steps] == ["reduce_sum 'y'"]
+    assert "Verified" not in str(report).partition("Compiled by Vela")[2]
+
+
+def test_a_difference_that_no_operator_accounts_for_is_a_fault():
+    original, model = (model_of(f"x = input : i8[1,8] q(0.1, 3); y = {name} x") for name in ("relu", "relu6"))
+    settings = vela.Settings(U55)
+    outcome = Checker(model, settings, snugnet.verify).check(original, vela.run_vela(to_bytes(model), settings))
+
+    assert isinstance(outcome, Fault)
+    assert "no operator's rounding accounts for it" in str(outcome)
+
+
+def test_a_model_that_is_cut_is_not_compared_with_the_whole():
+    model = model_of("x = input : i8[1,8] q(0.1, 3); a = relu x; y = add a x : q(0.1, 3)")
+    result = snugnet.compile(model, outputs=iter(["a"]))
+
+    assert "bit for bit" in result.report.verification.checked
+    assert_exact(model_of("x = input : i8[1,8] q(0.1, 3); y = relu x"), result.model)
+
+
+def test_samples_from_a_generator_serve_every_form_that_is_tried():
+    graph = parse("x = input : f32[1,64]\ny = relu x\nreturn y")
+    samples = (np.full((1, 64), n, np.float32) for n in range(3))
+
+    with pytest.raises(VerificationError, match="does not fit"):
+        snugnet.compile(snugnet.Model(graph, "onnx"), calibration=samples, quantized_io=True, sram=8)
 
 
 def test_an_onnx_model_is_quantised_and_converted_first():

@@ -20,7 +20,8 @@ from snugnet.verification.verdict import TOLERANCE, Verification
 from snugnet.verification.whole import by_reference, compare, interface_difference
 from snugnet.wording import counted
 
-_STEPS_FOR_EACH_RUN = 16
+RUNS = 4
+STEPS_FOR_EACH_RUN = 16
 _MOST_ROUNDS = 10_000
 """A made-up count can keep a loop going for ever."""
 
@@ -36,7 +37,7 @@ def verify(
     crop: int | None = None,
     interpolation: str = "bilinear",
     sample_rate: int | None = None,
-    runs: int = 4,
+    runs: int = RUNS,
     seed: int = 0,
     tolerance: float = TOLERANCE,
     runtime: str | None = None,
@@ -63,7 +64,7 @@ def verify(
     if runtime is None:
         first, second = with_streams(first), with_streams(second)
     if has_state(first) or has_state(second):
-        runs *= _STEPS_FOR_EACH_RUN
+        runs *= STEPS_FOR_EACH_RUN
     if runtime is not None:
         from snugnet.verification.outside import compare_outside
 

@@ -65,7 +65,8 @@ def verify_rewrite(original: Model, rewritten: Model) -> Verification:
     if (stream := compare_streams(original, rewritten) if is_exact else None) is not None:
         if stream.difference:
             raise _failure(stream.difference)
-        return Verification(f"the whole model as one stream: {stream.checked}", unchecked=unwritten)
+        checked = f"the whole model as one stream: {stream.checked}"
+        return Verification(checked, unchecked=(*stream.unchecked, *unwritten))
     if obstacle and has_state(original):
         obstacle = "it has state"
     checked = f"the whole model {inputs}"

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -48,16 +49,18 @@ def compile(
     chosen = on_board(find_target(target), vela_config, system_config, memory_mode)
     _check_arguments(model, chosen, sram, options)
     vela_command()
+    # Each further form reads these again. They are copied since a generator may refill one array.
+    options |= {name: list(map(deepcopy, given)) for name, given in options.items() if isinstance(given, Iterator)}
     converted = convert(model, format="tflite", target=chosen, **options)
     form = Rewritten(converted.model, converted.report.optimization)
     is_comparable = model.format == "tflite" and not interface_difference(model.graph, form.model.graph)
-    changes_numbers = options.get("calibration") is not None or options.get("approximate")
+    is_changed = options.get("approximate") or any(options.get(name) is not None for name in ("calibration", "outputs"))
 
     def optimise(target: Target, **changes: Any) -> Rewritten:
         again = convert(model, format="tflite", target=target, **options | changes)
         return Rewritten(again.model, again.report.optimization)
 
-    search = Search(model if is_comparable and not changes_numbers else None, chosen, sram, optimise, verify)
+    search = Search(model if is_comparable and not is_changed else None, chosen, sram, optimise, verify)
     attempt = _fitted(search, form, optimise)
     if options.get("require_npu") and (left := attempt.build.figures.cpu_operators):
         raise VerificationError(f"Vela leaves {', '.join(dict.fromkeys(left))} on the CPU of {chosen.name}")

@@ -19,6 +19,7 @@ from snugnet.targets.ethos_u.vela import Build, Settings, VelaFailed, run_vela
 from snugnet.targets.fitting import Fitting
 from snugnet.targets.placement import place
 from snugnet.targets.rewrites import REWRITES, SHUFFLES, Rewrite
+from snugnet.verification.rewrites import verify_rewrite
 from snugnet.wording import counted
 
 _MOST_ATTEMPTS = 24
@@ -99,6 +100,8 @@ class Search:
         if not apply_rules(result.graph, [Rule(rewrite.rule.name, rewrite.rule.kinds, once)]).applied:
             return None
         Fitting(self.target).apply(result, Trace())
+        # Without an `original`, the build is compared with this form alone.
+        verify_rewrite(model, result)
         return result
 
     def _attempt(self, form: Rewritten) -> Attempt | Fault:

@@ -11,7 +11,10 @@ import numpy as np
 from snugnet import formats
 from snugnet.errors import SnugnetError, UnsupportedError
 from snugnet.ir import Array, Model, Op, Value, is_quantized, ops
-from snugnet.reference import evaluate, evaluate_op
+from snugnet.ir.state import variables_of
+from snugnet.jobs.verify import RUNS, STEPS_FOR_EACH_RUN
+from snugnet.reference import evaluate_op
+from snugnet.runtime.state import Memory
 from snugnet.targets.ethos_u.streams import with_streams
 from snugnet.targets.ethos_u.vela import Build, Settings, VelaFailed, run_vela
 from snugnet.verification.stand_ins import cut_out_unrunnable
@@ -20,7 +23,6 @@ from snugnet.verification.verdict import TOLERANCE, Verification, mismatch
 from snugnet.verification.whole import SecondFailed
 
 Verify = Callable[[Model, Model], Verification]
-_RUNS = 4
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,12 @@ class Checker:
         found = self._by_operator(build)
         if isinstance(found, Fault):
             return found
-        return Passed(replace(verdict, difference=None), found, str(verdict.difference or ""))
+        if not found:
+            return Fault(None, f"the emulated {hidden.difference}, and no operator's rounding accounts for it")
+        if verdict.difference is None:
+            return Passed(verdict, found)
+        checked = "each operator within a step, on the NPU's own inputs to it"
+        return Passed(replace(verdict, checked=checked, difference=None), found, str(verdict.difference))
 
     def locate(self, problem: str) -> Fault:
         """For a model that Vela cannot compile, or whose build cannot run."""
@@ -118,11 +125,11 @@ class Checker:
         except SnugnetError:
             return self._first_wrong(lambda part: self._difference(part, part), "the emulated outputs differ")
         own = {op.label: op for op in graph}
-        shares: dict[str, float] = {}
+        shares, runs = dict[str, float](), _run_count(tapped)
         for op, want, got in gaps:
             if not _is_single_steps(op, want, got):
                 return Fault(own.get(op.label), f"what Vela wrote for it {mismatch(want, got, TOLERANCE)}")
-            shares[op.label] = shares.get(op.label, 0) + np.count_nonzero(want != got) / want.size / _RUNS
+            shares[op.label] = shares.get(op.label, 0) + np.count_nonzero(want != got) / want.size / runs
         if self.verify(_narrowed(compiled, graph.outputs, tapped), build.model):
             return tuple(SingleSteps(label, float(share)) for label, share in shares.items())
         return self._first_wrong(
@@ -162,19 +169,28 @@ def _narrowed(compiled: Model, kept: Sequence[Value], tapped: Model) -> Model:
     return model
 
 
+def _run_count(model: Model) -> int:
+    """The very runs in which `verify` saw a difference."""
+    return RUNS * STEPS_FOR_EACH_RUN if formats.has_state(model) else RUNS
+
+
 def _gaps(tapped: Model, compiled: Model) -> Iterator[tuple[Op, Array, Array]]:
-    """Each operator whose result differs in a run, with the reference's and the build's."""
+    """Each operator whose result differs in a run, with the reference's and the build's. The runs are one stream."""
     source, built, _ = cut_out_unrunnable(*(formats.running_form(with_streams(each)) for each in (tapped, compiled)))
-    for number in range(_RUNS):
+    memory, state = Memory(), {each.name: each.initial for each in variables_of(source)}
+    for number in range(_run_count(tapped)):
         trial = Trial(0, number)
         inputs = [trial.tensor(value) for value in source.inputs]
         known = source.defaults | dict(zip(source.inputs, inputs, strict=True))
-        known |= zip(source.outputs, evaluate(built, inputs), strict=True)
+        known |= zip(source.outputs, memory.evaluate(built, inputs), strict=True)
         for op in source:
             results = evaluate_op(op, [known[value] if value.data is None else value.data for value in op.inputs])
+            if isinstance(op, ops.ReadState):
+                results = [state[op.variable]]
             for value, want in zip(op.outputs, results, strict=True):
                 if mismatch(want, got := known.setdefault(value, want), TOLERANCE):
                     yield op, want, got
+        state = {each.name: known[each.write.output] for each in variables_of(source)}
 
 
 def _is_single_steps(op: Op, want: Array, got: Array) -> bool:
