@@ -39,13 +39,13 @@ class Odd(nn.Module):
         self.conv = nn.Conv2d(3, 4, 1)
 
     def forward(self, x):
-        return torch.cumsum(self.conv(x), 1)
+        return torch.cumprod(self.conv(x), 1)
 
 
 @pytest.mark.parametrize("make_file", [exported_file, traced_file, lambda module, x: scripted_file(module)])
 def test_an_unsupported_operator_is_named_with_its_source_line(make_file):
     line = inspect.getsourcelines(Odd.forward)[1] + 1
-    with pytest.raises(SnugnetError, match=rf"aten\.cumsum at .*test_torch_files\.py:{line}\b"):
+    with pytest.raises(SnugnetError, match=rf"aten\.cumprod at .*test_torch_files\.py:{line}\b"):
         snugnet.load(make_file(Odd(), X))
 
 

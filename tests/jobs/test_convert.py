@@ -112,9 +112,9 @@ def test_open_sizes(tmp_path):
 
 
 def test_refusals_name_the_cause_and_write_nothing(tmp_path):
-    source, target = saved(tmp_path, body="y = Hardmax(x)"), tmp_path / "a.tflite"
+    source, target = saved(tmp_path, body="y = Asinh(x)"), tmp_path / "a.tflite"
 
-    assert "Hardmax" in refusal("convert", source, "-o", target)
+    assert "Asinh" in refusal("convert", source, "-o", target)
     assert ".tflite or .onnx" in refusal("convert", source, "-o", tmp_path / "a.bin")
     assert "input file" in refusal("convert", source, "-o", source)
     assert "reads .tflite" in refusal("convert", source, "-o", tmp_path / "a.onnx", "--target", "ethos-u55-128")

@@ -117,17 +117,17 @@ def test_bad_options(options):
 
 
 def test_models_are_compared_around_an_operator_that_both_have():
-    def load(mode="cubic", before=1, after=1):
-        body = f"""a = Mul(x, {before}.0); b = Resize<mode="{mode}">(a, , [1.,1.,2.,2.]); c = Mul(b, {after}.0);
+    def load(order=2, before=1, after=1):
+        body = f"""a = Mul(x, {before}.0); b = LpPool<kernel_shape=[2,2], p={order}>(a); c = Mul(b, {after}.0);
             p = Pad(c, [0,0,1,1,0,0,1,1]); y = Conv(p, <2,2,3,3>)"""
         return snugnet.load(network((1, 2, 4, 4), body).SerializeToString())
 
     verdict = snugnet.verify(load(), snugnet.optimize(load()).model, input=np.ones((3, 2, 4, 4), np.float32))
-    assert verdict and "Resize 'b'" in verdict.checked
+    assert verdict and "LpPool 'b'" in verdict.checked
     assert snugnet.verify(load(), load(before=2)).difference.tensor == "a"
     assert snugnet.verify(load(), load(after=2)).difference.tensor == "c"
-    with pytest.raises(UnsupportedError, match=r"Resize.*not the same in both.*--with"):
-        snugnet.verify(load(), load(mode="linear"))
+    with pytest.raises(UnsupportedError, match=r"LpPool.*not the same in both.*--with"):
+        snugnet.verify(load(), load(order=1))
 
 
 @pytest.mark.parametrize("name", ["tflm_audio_preprocessor", "tflm_dtln_lstm_int8"])
