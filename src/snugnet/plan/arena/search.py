@@ -26,6 +26,7 @@ _BYTES_EXPONENT = 0.15
 _INTERPRETER_BYTES = 512
 """The least that an interpreter keeps beside the tensors."""
 _NEAR_LEAST = 1.05
+_PACKS_BADLY = 1.3
 _LIMIT_STEP = 0.97
 _MOST_PACKED = 6
 _THRIFTS = (0, 1, 30)
@@ -102,7 +103,11 @@ def best_plan(graph: Graph, isa: Isa, goal: Goal) -> CompactPlan:
         each for each in front if each.size + outside <= max(interpreted, (front[-1].size + outside) * _NEAR_LEAST)
     ]
     chosen = min(modest, key=lambda each: each.instructions * (each.size + outside) ** _BYTES_EXPONENT)
-    return tightest(_thriftier(chosen, _THRIFTS[:2]))
+    plan = tightest(_thriftier(chosen, _THRIFTS[:2]))
+    if isa.scarce_memory and plan.arena_bytes > _PACKS_BADLY * chosen.size:
+        # Each layer of a chain starts a little before the last, which no estimate of a single layer shows.
+        return min(plan, tightest(_thriftier(front[-1])), key=lambda each: each.arena_bytes)
+    return plan
 
 
 def _front(choices: Sequence[Choices], most: float = math.inf) -> list[_Candidate]:
