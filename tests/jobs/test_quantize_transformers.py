@@ -56,6 +56,12 @@ def test_a_norm_is_precise_on_quiet_rows_beside_loud_ones(axes, centred, epsilon
     assert min(decibels(model, result, samples[:4], oracle, np.s_[:, row]) for row in (0, 3, 7)) > 37
 
 
+def test_a_lone_norm_quantises_to_onnx():
+    model = built(lambda b, x: b.layer_norm(x), 4, 16)
+
+    assert decibels(model, quantised(model, format="onnx")) > 40
+
+
 def test_quantised_ends_of_a_norm_are_8_bits():
     result = quantised(built(lambda b, x: b.layer_norm(x), 4, 16), quantized_io=True)
 

@@ -114,8 +114,8 @@ def _prepare(
     if settings.quantized_io and front:
         wide |= front
         warnings += [advice.FRONT_IN_8_BITS] * (settings.precision == "int8")
-    if format == "onnx":
-        # Its runtimes are quicker in float than in 16 bits.
+    if format == "onnx" and any(op.macs() for op in graph):
+        # Its runtimes are quicker in float than in 16 bits. A model without layers would have nothing else to quantise.
         return kept | wide.difference(front), wide & front, warnings
     return kept, wide | use_inverse_roots(graph, samples, kept), warnings
 
