@@ -72,6 +72,12 @@ REWRITTEN = [
         f"{IMAGE}; s = slice x ranges=((0,1,1),(2,7,1),(1,6,1),(0,4,1)); "
         "y = conv_transpose s w strides=(2,2) : q(0.2, 0)",
     ),
+    (
+        U55,
+        "broadcasts the other operand",
+        f"{IMAGE}; s = slice x ranges=((0,1,1),(0,8,2),(0,8,2),(0,4,1)); p = max_pool x window=(2,2) strides=(2,2); "
+        "y = add s p : q(0.3, 0)",
+    ),
     (U85, "a pad follows a layer", f"{MULTIPLIED}; y = pad c widths=((0,0),(1,1),(1,1),(0,0))"),
     (
         "ethos-u55-64",

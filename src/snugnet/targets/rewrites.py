@@ -99,7 +99,7 @@ REWRITES = [
     Rewrite(means.mean_along_width),
     Rewrite(reductions.keep_reduced_axes),
     Rewrite(reductions.sum_along_one_axis),
-    Rewrite(replace(barriers.copy_output, kinds=(ops.Convolution,))),
+    Rewrite(replace(barriers.copy_output, kinds=(ops.Convolution, ops.Slice))),
     Rewrite(islands.quantise_island),
     Rewrite(islands.rescale_by_convolution),
 ]

@@ -37,22 +37,34 @@ def _space_to_batch(op: ops.Conv) -> str | None:
 
 
 @flaw(ops.Conv, ops.Pool)
-def _padded_batch(op: ops.Conv | ops.Pool) -> str | None:
+def _padded_batch(op: ops.Windowed) -> str | None:
     is_wrong = known_product((op.input.shape or ())[:1]) > 1 and _pads_a_part(op)
     return f"{_WRONG}, for a batch where a padded window reads a slice or a group of channels" if is_wrong else None
 
 
 @flaw(ops.Conv, ops.Pool)
-def _padded_long_stride(op: ops.Conv | ops.Pool) -> str | None:
+def _padded_long_stride(op: ops.Windowed) -> str | None:
     is_wrong = max(op.strides) > MAX_STRIDE and _pads_a_part(op)
     return f"{_WRONG}, where a padded window with a long stride reads a slice or a group" if is_wrong else None
 
 
 @flaw(ops.Conv, ops.Pool)
-def _padded_strided_slice(op: ops.Conv | ops.Pool) -> str | None:
-    maker = _maker((absorbed_pad(op) or op).input)
-    is_wrong = isinstance(maker, ops.Slice) and any(step != 1 for _, _, step in maker.ranges) and _pads_a_part(op)
+def _padded_strided_slice(op: ops.Windowed) -> str | None:
+    is_wrong = _is_strided((absorbed_pad(op) or op).input) and _pads_a_part(op)
     return f"{_WRONG}, where a padded window reads a strided slice" if is_wrong else None
+
+
+@flaw(ops.Slice)
+def _strided_operand(op: ops.Slice) -> str | None:
+    is_wrong = _is_strided(op.output) and any(
+        isinstance(reader, ops.Binary) and len(set(reader.inputs)) > 1 for reader in op.output.uses
+    )
+    return f"{_WRONG}: it broadcasts the other operand of what reads this strided slice" if is_wrong else None
+
+
+def _is_strided(value: Value) -> bool:
+    maker = _maker(value)
+    return isinstance(maker, ops.Slice) and any(step != 1 for _, _, step in maker.ranges)
 
 
 @flaw(ops.ConvTranspose)
@@ -61,7 +73,7 @@ def _transposed_slice(op: ops.ConvTranspose) -> str | None:
     return f"{_WRONG}, where a transposed convolution reads a slice" if is_wrong else None
 
 
-def _pads_a_part(op: ops.Conv | ops.Pool) -> bool:
+def _pads_a_part(op: ops.Windowed) -> bool:
     pad = absorbed_pad(op)
     if pad is None and is_unpadded(op):
         return False
@@ -188,7 +200,7 @@ _EVERYWHERE: tuple[Flaw[Any], ...] = (
     _two_changes_of_type,
     _function,
 )
-_BEFORE_U85 = (*_EVERYWHERE, _unsigned_transpose, _unsigned_depth_multiplier)
+_BEFORE_U85 = (*_EVERYWHERE, _strided_operand, _unsigned_transpose, _unsigned_depth_multiplier)
 _ON_U85 = (*_EVERYWHERE, _padded_long_stride, _division, _nearest_cells, _shifted_phases)
 
 

@@ -180,11 +180,11 @@ def _keep_variables(model: Model, starts: dict[CommandStream, int]) -> None:
     }
     for place, value in variables.items():
         data = np.array(first.get(place, graph.defaults[value])).view(value.dtype).reshape(value.sizes)
-        name, start = f"{value.name}@{place}", graph.constant(f"{value.name}/initial", data, value.quant)
-        state = graph.emit(ops.ReadState([start], variable=name), value.name, before=graph.ops[0])
-        for stream in graph:
-            if isinstance(stream, CommandStream):
-                state = _pass_on(graph, stream, state, place - starts[stream])
+        name, initial = f"{value.name}@{place}", graph.constant(f"{value.name}/initial", data, value.quant)
+        state = graph.emit(ops.ReadState([initial], variable=name), value.name, before=graph.ops[0])
+        for op in graph:
+            if isinstance(op, CommandStream):
+                state = _pass_on(graph, op, state, place - starts[op])
         graph.emit(ops.WriteState([state], variable=name), f"{value.name}/next")
 
 

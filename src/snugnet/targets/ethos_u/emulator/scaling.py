@@ -49,7 +49,7 @@ class Scale(NamedTuple):
             return values
         largest = max(int(values.max(initial=0)), -int(values.min(initial=0)))
         if largest * int(np.max(self.multiplier)) < _SAFE - (1 << 31):
-            return np.asarray((values * self.multiplier + self._nudge(values)) >> self.shift)
+            return np.asarray(np.right_shift(values * self.multiplier + self._nudge(values), self.shift))
         # The NPU's product has more than 64 bits.
         exact: Array = np.right_shift(values.astype(object) * self.multiplier + self._nudge(values), self.shift)
         return np.asarray(np.clip(exact, -_SAFE, _SAFE), np.int64)
