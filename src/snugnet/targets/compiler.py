@@ -33,6 +33,8 @@ class Compiler:
     knows_speed = False
     """Whether `estimate` gives cycles that are good enough to report, and to rewrite for."""
     absorbs_pads = False
+    takes_packed_weights = True
+    """Whether 4-bit weights may be stored two to a byte."""
 
     def __init__(self, target: Target) -> None:
         self.target = target

@@ -33,6 +33,7 @@ from snugnet.passes.pipelines import INLINED
 from snugnet.passes.spelling.tflite import use_float32
 from snugnet.quantizer import Settings
 from snugnet.targets import TargetLike, find_target
+from snugnet.targets.compilers import compiler_for
 from snugnet.targets.ethos_u.boards import tuned_on_board
 from snugnet.targets.fitting import Fitting
 from snugnet.targets.placement import refusal
@@ -185,7 +186,7 @@ def convert(
         **({} if input is None else vars(preprocessing)),
     )
     result = optimized.model
-    if has_nibbles and not fitting.target.vela:
+    if has_nibbles and compiler_for(fitting.target).takes_packed_weights:
         pack_weights(result, opset)
     operators = dict(Counter(op.kind for op in result.graph).most_common())
     ends = End.all_of(result, turned)

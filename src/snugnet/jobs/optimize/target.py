@@ -43,8 +43,7 @@ def fit_to_target(given: Model, result: Model, fitting: Fitting, trace: Trace) -
     if not target.has_npu:
         make_portable(result, trace)
         return None
-    if target.vela:
-        # Vela crashes on 4-bit tensors, and compresses such weights by itself.
+    if not compiler_for(target).takes_packed_weights:
         unpack_weights(result)
     compiled = fitting.apply(result, trace)
     spared = Outlook.of(result, target).on_npu

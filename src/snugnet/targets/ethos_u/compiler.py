@@ -33,6 +33,8 @@ _WORTH_SAYING = 0.9
 class VelaCompiler(Compiler):
     name = "Vela"
     knows_speed = absorbs_pads = True
+    takes_packed_weights = False
+    """Vela crashes on 4-bit tensors, and compresses such weights by itself."""
 
     def __init__(self, target: Target, accelerator: str) -> None:
         super().__init__(target)
