@@ -95,7 +95,7 @@ def _parts(make: Builder, x: Value, count: int) -> list[Value]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layer:
+class RecurrentUnit:
     """`weights` [gates · units, features] and `bias` apply to the input, and `recurrent` to the hidden state."""
 
     weights: Value
@@ -123,13 +123,13 @@ class Layer:
         return [make.binary("mul", history, mask), *final]
 
 
-class Rnn(Layer):
+class Rnn(RecurrentUnit):
     def step(self, make: Builder, projected: Value, *carried: Value) -> list[Value]:
         return [self.curve(make, make.binary("add", projected, self.linear(make, carried[0], self.recurrent, None)))]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lstm(Layer):
+class Lstm(RecurrentUnit):
     """`gates` has their order: input, forget, cell and output. One of the first two may be 1 minus the other.
 
     `peepholes` weigh the cell for some gates, and `norms` are the scales and offsets of gates that are standardised.
@@ -170,7 +170,7 @@ class Lstm(Layer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gru(Layer):
+class Gru(RecurrentUnit):
     """`gates` has the order of the reset and the update gate; the candidate is last.
 
     With `candidate`, those weights apply to the hidden state after it is reset, and `recurrent` has only the gates'.

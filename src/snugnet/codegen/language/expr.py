@@ -10,7 +10,7 @@ from snugnet.codegen.language.types import BOOL, I32, POINTER, Type
 if TYPE_CHECKING:
     from snugnet.codegen.language.function import Function
 
-Operand: TypeAlias = "Expr | float"
+Numeric: TypeAlias = "Expr | float"
 Index: TypeAlias = "Expr | int"
 
 
@@ -34,10 +34,10 @@ class Expr:
     def lanes(self) -> int:
         return self.type.lanes
 
-    def like(self, other: Operand) -> Expr:
+    def like(self, other: Numeric) -> Expr:
         return other.splat(self.lanes) if isinstance(other, Expr) else self.function.constant(self.type, other)
 
-    def _pair(self, other: Operand) -> tuple[Expr, Expr]:
+    def _pair(self, other: Numeric) -> tuple[Expr, Expr]:
         left = self.splat(other.lanes) if isinstance(other, Expr) and self.lanes == 1 else self
         right = left.like(other)
         assert left.type.llvm == right.type.llvm, f"{left.type} against {right.type}"
@@ -49,20 +49,20 @@ class Expr:
         signed, unsigned, real = options if len(options) == 3 else (options[0], options[0], options[-1])
         return {"i": signed, "f": real}.get(self.type.kind, unsigned)
 
-    def _binary(self, names: str, other: Operand, neutral: int | None = None) -> Expr:
+    def _binary(self, names: str, other: Numeric, neutral: int | None = None) -> Expr:
         if self.type.kind != "f" and not isinstance(other, Expr) and other == neutral:
             return self
         left, right = self._pair(other)
         return self.function.emit(left.type, f"{self._spelling(names)} {left}, {right.ref}")
 
-    def __add__(self, other: Operand) -> Expr:
+    def __add__(self, other: Numeric) -> Expr:
         if self.type.kind != "p":
             return self._binary("add fadd", other, 0)
         if not isinstance(other, Expr) and other == 0:
             return self
         return self.function.emit(POINTER, f"getelementptr i8, {self}, {self.function.index(other)}")
 
-    def __sub__(self, other: Operand) -> Expr:
+    def __sub__(self, other: Numeric) -> Expr:
         return self._binary("sub fsub", other, 0)
 
     def __rsub__(self, other: float) -> Expr:
@@ -71,10 +71,10 @@ class Expr:
     def __neg__(self) -> Expr:
         return self.function.emit(self.type, f"fneg {self}") if self.type.kind == "f" else 0 - self
 
-    def __mul__(self, other: Operand) -> Expr:
+    def __mul__(self, other: Numeric) -> Expr:
         return self._binary("mul fmul", other, 1)
 
-    def __truediv__(self, other: Operand) -> Expr:
+    def __truediv__(self, other: Numeric) -> Expr:
         """Integers are divided towards zero."""
         return self._binary("sdiv udiv fdiv", other, 1)
 
@@ -109,43 +109,43 @@ class Expr:
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def _compare(self, names: str, other: Operand) -> Expr:
+    def _compare(self, names: str, other: Numeric) -> Expr:
         left, right = self._pair(other)
         test = f"{self._spelling('icmp fcmp')} {self._spelling(names)}"
         return self.function.emit(BOOL.times(left.lanes), f"{test} {left}, {right.ref}")
 
-    def __lt__(self, other: Operand) -> Expr:
+    def __lt__(self, other: Numeric) -> Expr:
         return self._compare("slt ult olt", other)
 
-    def __le__(self, other: Operand) -> Expr:
+    def __le__(self, other: Numeric) -> Expr:
         return self._compare("sle ule ole", other)
 
-    def __gt__(self, other: Operand) -> Expr:
+    def __gt__(self, other: Numeric) -> Expr:
         return self._compare("sgt ugt ogt", other)
 
-    def __ge__(self, other: Operand) -> Expr:
+    def __ge__(self, other: Numeric) -> Expr:
         return self._compare("sge uge oge", other)
 
-    def equals(self, other: Operand) -> Expr:
+    def equals(self, other: Numeric) -> Expr:
         return self._compare("eq oeq", other)
 
-    def select(self, chosen: Expr, otherwise: Operand) -> Expr:
+    def select(self, chosen: Expr, otherwise: Numeric) -> Expr:
         """`chosen` where this condition holds."""
         chosen, other = chosen.splat(max(self.lanes, chosen.lanes))._pair(otherwise)
         return self.function.emit(chosen.type, f"select {self}, {chosen}, {other}")
 
-    def min(self, other: Operand) -> Expr:
+    def min(self, other: Numeric) -> Expr:
         """Of floats, `other` where either is not a number."""
         return (self < other).select(self, other) if self.type.kind == "f" else self.math("smin umin -", other)
 
-    def max(self, other: Operand) -> Expr:
+    def max(self, other: Numeric) -> Expr:
         """Of floats, `other` where either is not a number."""
         return (self > other).select(self, other) if self.type.kind == "f" else self.math("smax umax -", other)
 
-    def clamp(self, low: Operand, high: Operand) -> Expr:
+    def clamp(self, low: Numeric, high: Numeric) -> Expr:
         return self.max(low).min(high)
 
-    def math(self, names: str, other: Operand | None = None) -> Expr:
+    def math(self, names: str, other: Numeric | None = None) -> Expr:
         """One of LLVM's element-wise intrinsics."""
         operands = (self,) if other is None else self._pair(other)
         kind = operands[0].type

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
-from snugnet.codegen.language.expr import Expr, Index, Operand
+from snugnet.codegen.language.expr import Expr, Index, Numeric
 from snugnet.codegen.language.types import POINTER, Type
 
 
@@ -72,7 +72,7 @@ class Function:
         lanes = ", ".join(f"{element.llvm} {element.literal(value)}" for value in values)
         return Expr(self, element.times(len(values)), f"<{lanes}>")
 
-    def index(self, value: Operand) -> Expr:
+    def index(self, value: Numeric) -> Expr:
         """A number or an integer as wide as a pointer."""
         return value.to(self.word) if isinstance(value, Expr) else self.constant(self.word, value)
 

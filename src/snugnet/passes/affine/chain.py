@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from snugnet.ir import Array, Op, Value, ops
-from snugnet.passes.channels.layers import Layer, is_plain
+from snugnet.passes.channels.layers import LayerWeights, is_plain
 from snugnet.passes.clamps import clamp_bounds
 from snugnet.passes.engine import Editor
 from snugnet.passes.operands import channel_axis
@@ -45,14 +45,14 @@ class Chain:
     def result(self) -> Value:
         return self.steps[-1].output
 
-    def layer_before(self, edit: Editor) -> Layer | None:
+    def layer_before(self, edit: Editor) -> LayerWeights | None:
         maker = self.source.producer
-        layer = Layer.of(maker) if maker and edit.only_reader(self.source) is self.steps[0] else None
+        layer = LayerWeights.of(maker) if maker and edit.only_reader(self.source) is self.steps[0] else None
         return layer if layer and self.axis in (None, channel_axis(layer.op)) else None
 
-    def layers_after(self, edit: Editor) -> list[Layer]:
+    def layers_after(self, edit: Editor) -> list[LayerWeights]:
         """Every reader of the result, or none unless all are layers that take its channels as theirs."""
-        layers = [layer for reader in self.result.uses if (layer := Layer.of(reader))]
+        layers = [layer for reader in self.result.uses if (layer := LayerWeights.of(reader))]
         if edit.is_pinned(self.result) or len(layers) < len(self.result.uses):
             return []
         for layer in layers:

@@ -14,7 +14,7 @@ from snugnet.ir import Array, Op, Quant, Value, ops
 from snugnet.ir.types import value_range
 from snugnet.passes.affine.chain import ACTIVATIONS, Chain
 from snugnet.passes.channels import bounds
-from snugnet.passes.channels.layers import Layer
+from snugnet.passes.channels.layers import LayerWeights
 from snugnet.passes.engine import Applied, Declined, Editor, Outcome, rule
 from snugnet.passes.operands import Weighted
 from snugnet.reference.fixed_point import Multiplier, quantize_multiplier, scale_double
@@ -50,7 +50,7 @@ def fold_batch_norm(op: Op, edit: Editor) -> Outcome:
     return Declined("folding it into a layer would round otherwise; --approximate does that")
 
 
-def _into_maker(chain: Chain, layer: Layer, table: Array, moved: Array, edit: Editor) -> Applied | None:
+def _into_maker(chain: Chain, layer: LayerWeights, table: Array, moved: Array, edit: Editor) -> Applied | None:
     """`moved` is the table as it would be without any clamp."""
     old, source, result = layer.op, chain.source, chain.result
     steps = moved[0] - result.real_zero - (output_bounds(old)[0] - source.real_zero)
@@ -66,7 +66,7 @@ def _into_maker(chain: Chain, layer: Layer, table: Array, moved: Array, edit: Ed
     return None
 
 
-def _into_readers(chain: Chain, layers: list[Layer], moves: Array, edit: Editor) -> Applied | None:
+def _into_readers(chain: Chain, layers: list[LayerWeights], moves: Array, edit: Editor) -> Applied | None:
     source, result = chain.source, chain.result
     steps, changed = (moves + source.real_zero - result.real_zero).astype(np.float64), []
     for layer in layers:
@@ -84,7 +84,7 @@ def _into_readers(chain: Chain, layers: list[Layer], moves: Array, edit: Editor)
     return Applied()
 
 
-def _rescaled(layer: Layer, source: Value, result: Value, ratio: float, shift: Array) -> Weighted | None:
+def _rescaled(layer: LayerWeights, source: Value, result: Value, ratio: float, shift: Array) -> Weighted | None:
     """The layer, in no graph, with its weights' scales times `ratio` and `shift` added to its bias."""
     op, bias = layer.op, layer.bias + shift
     quant = replace(op.weights.q, scales=Quant.of(np.array(op.weights.q.scales) * ratio).scales)
@@ -104,7 +104,7 @@ def _real_multipliers(op: Weighted, count: int) -> Array:
     return np.asarray(np.resize(np.array(op.weights.q.scales), count) * op.input.q.scale / op.output.q.scale)
 
 
-def _agree(layer: Layer, new: Weighted, table: Array, shift: Array) -> bool:
+def _agree(layer: LayerWeights, new: Weighted, table: Array, shift: Array) -> bool:
     """Whether `new` gives the entry of `table` for the old layer's output, for every sum that the layer can reach.
 
     Both rise in steps, so it is enough to look on each side of each of the old layer's steps.

@@ -9,7 +9,7 @@ import numpy as np
 from snugnet.ir import Array, Op, Quant, Value, ops
 from snugnet.ir.types import value_range
 from snugnet.passes.affine.chain import ACTIVATIONS, Chain, is_step
-from snugnet.passes.channels.layers import Layer
+from snugnet.passes.channels.layers import LayerWeights
 from snugnet.passes.clamps import clamp_bounds
 from snugnet.passes.engine import Applied, Declined, Editor, Outcome, rule
 from snugnet.passes.operands import Weighted, real_constant, units_axis
@@ -115,15 +115,15 @@ def approximate_batch_norm(op: Op, edit: Editor) -> Outcome:
     )
 
 
-def _is_finite(layer: Layer) -> bool:
+def _is_finite(layer: LayerWeights) -> bool:
     return bool(np.isfinite(layer.op.weights.q.scales).all())
 
 
-def _real_weights(layer: Layer) -> Array:
+def _real_weights(layer: LayerWeights) -> Array:
     return np.asarray(real_constant(layer.op.weights))
 
 
-def _real_bias(layer: Layer) -> Array:
+def _real_bias(layer: LayerWeights) -> Array:
     return np.asarray(layer.bias * layer.op.weights.q.scales * layer.op.input.q.scale)
 
 

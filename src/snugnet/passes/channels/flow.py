@@ -11,7 +11,7 @@ from snugnet.ir import Array, Graph, Op, Shape, Value, ops
 from snugnet.ir.types import element_count
 from snugnet.passes.channels import bounds
 from snugnet.passes.channels.bounds import Bounds
-from snugnet.passes.channels.layers import Layer, is_plain
+from snugnet.passes.channels.layers import LayerWeights, is_plain
 from snugnet.passes.operands import channel_axis
 
 FIXED = 0
@@ -40,7 +40,7 @@ class Track:
 class Flow:
     count: int = FIXED + 1
     tracks: dict[Value, Track] = field(default_factory=dict)
-    layers: dict[Op, Layer] = field(default_factory=dict)
+    layers: dict[Op, LayerWeights] = field(default_factory=dict)
     """The dense ones, in order, which make channels."""
     read_by: dict[Op, Track] = field(default_factory=dict)
     """For each of them, what its weights' columns read."""
@@ -67,7 +67,7 @@ class Flow:
 def trace_channels(graph: Graph) -> Flow:
     flow, ends = Flow(order=graph.ops), {*graph.outputs}
     for op in flow.order:
-        layer, track = Layer.of(op), None
+        layer, track = LayerWeights.of(op), None
         if layer is not None:
             track = _through_layer(layer, flow)
         elif len(op.outputs) == 1 and all(map(is_plain, (*op.inputs, op.output))):
@@ -84,7 +84,7 @@ def trace_channels(graph: Graph) -> Flow:
     return flow
 
 
-def _through_layer(layer: Layer, flow: Flow) -> Track | None:
+def _through_layer(layer: LayerWeights, flow: Flow) -> Track | None:
     op, (count, depth) = layer.op, layer.weights.shape[:2]
     axis, made_on = (len(value.shape or ()) + channel_axis(op) for value in (op.input, op.output))
     given = flow.tracks.get(op.input)

@@ -22,7 +22,7 @@ def is_plain(value: Value) -> bool:
 
 
 @dataclass
-class Layer:
+class LayerWeights:
     """A dense layer, or a depthwise one with one filter for each channel. `weights` are [output, input, *taps]."""
 
     op: Weighted
@@ -31,7 +31,7 @@ class Layer:
     is_depthwise: bool
 
     @classmethod
-    def of(cls, op: Op) -> Layer | None:
+    def of(cls, op: Op) -> LayerWeights | None:
         if not isinstance(op, Weighted) or not (is_plain(op.input) and is_plain(op.output)):
             return None
         weights, units = op.weights, units_axis(op)

@@ -14,7 +14,7 @@ from snugnet.passes.spectra import spell_fourier
 
 
 @rule(ops.TopK)
-def rank_stored_values(op: ops.TopK, edit: Editor) -> Outcome:
+def top_k_of_stored_values(op: ops.TopK, edit: Editor) -> Outcome:
     """Dequantising keeps the order, so only the values that are kept need it."""
     source = op.input.producer
     if not isinstance(source, ops.Dequantize) or not is_quantized(source.input) or not op.largest:
@@ -83,7 +83,7 @@ def explain_suppression(op: ops.NonMaxSuppression, edit: Editor) -> Outcome:
 
 
 INDEXING_RULES: list[Rule[Any]] = [
-    rank_stored_values,
+    top_k_of_stored_values,
     plain_top_k,
     scatter_onto_zeros,
     divide_narrow_indices,

@@ -34,7 +34,7 @@ _SUMMED_PRODUCTS = 768
 _CROSSING_MARGIN = 4
 
 
-class Product(NamedTuple):
+class LoweredGemm(NamedTuple):
     gemm: Gemm
     stager: Stager
     finish: Finish
@@ -50,7 +50,7 @@ def _product(
     context: Context,
     filters: Array,
     prefetch: bool = True,
-) -> Product:
+) -> LoweredGemm:
     """`filters` are the factors' own, or their transform. Without `runs` the pixels are evenly spaced."""
     isa, dot = context.isa, factors.dot
     groups = op.groups if isinstance(op, ops.Convolution) else 1
@@ -84,7 +84,7 @@ def _product(
     stager = Stager(context.stored(op.input), dot.activation, channels, context.pitch(op.input, channels))
     # A lone pixel waits for its weights.
     cycles = groups * gemm.vectors * (gemm.steps + 3) / gemm.layout.fold / (1 if few else 2)
-    return Product(gemm, stager, finish, cycles if is_direct else cycles / 4)
+    return LoweredGemm(gemm, stager, finish, cycles if is_direct else cycles / 4)
 
 
 def _suits_crossing(op: Weighted, gemm: Gemm, isa: Isa) -> bool:
@@ -107,7 +107,7 @@ def _factors(op: Weighted, context: Context) -> Factors:
     return choose_factors(op, context.isa.dots_for(run), row_sums)
 
 
-def expansion(op: ops.Conv, chain: Chain, context: Context) -> Product | None:
+def expansion(op: ops.Conv, chain: Chain, context: Context) -> LoweredGemm | None:
     """The product of a pointwise layer that can run inside the next layer."""
     if op.groups > 1 or window_of(op) != _SINGLE_TAP or any(map(any, op.pads_for(None) or ())) or chain.residual:
         return None
@@ -159,7 +159,7 @@ class _Dense:
     op: Weighted
     residual: ops.Binary | None
     kernel: Pointwise | Convolution
-    product: Product
+    product: LoweredGemm
     pixel_bytes: int
 
     def steps(self, sizing: Sizing) -> list[Step]:
@@ -202,7 +202,7 @@ def lower_transposed(op: ops.ConvTranspose, context: Context) -> Lowered:
 @dataclass(frozen=True)
 class _Transposed:
     op: ops.ConvTranspose
-    parts: list[tuple[tuple[Phase, ...], Product, Convolution]]
+    parts: list[tuple[tuple[Phase, ...], LoweredGemm, Convolution]]
     pixel_bytes: int
 
     def steps(self, sizing: Sizing) -> list[Step]:

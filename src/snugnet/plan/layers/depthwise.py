@@ -15,7 +15,7 @@ from snugnet.passes.engine import Declined
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
 from snugnet.plan.kinds import has_kernel, is_depthwise, refusal
-from snugnet.plan.layers.dense import Product, expansion
+from snugnet.plan.layers.dense import LoweredGemm, expansion
 from snugnet.plan.layers.weighted import Factors, choose_factors, lower_epilogue
 from snugnet.plan.layers.windows import extent_of, window_of
 from snugnet.plan.lowering import Lowered, fuses, lowers
@@ -60,7 +60,7 @@ def lower_depthwise(op: ops.Conv, context: Context) -> Lowered:
     return _lower(op, context.chain(op), factors, None, context)
 
 
-def _lower(op: ops.Conv, chain: Chain, factors: Factors, product: Product | None, context: Context) -> Sizer:
+def _lower(op: ops.Conv, chain: Chain, factors: Factors, product: LoweredGemm | None, context: Context) -> Sizer:
     isa, window = context.isa, window_of(op)
     dot, channels, taps = factors.dot, len(factors.filters), math.prod(window.kernel)
     epilogue, fields, pointers, numbers = lower_epilogue(op, chain, factors, context)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernel import Frame
-from snugnet.codegen.language import F32, I32, Expr, Operand
+from snugnet.codegen.language import F32, I32, Expr, Numeric
 
 SIZE = F32.size
 _SIGN = -(2**31)
@@ -25,7 +25,7 @@ def store(address: Expr, value: Expr) -> None:
     address.function.statement(f"store {value}, {address}, align {SIZE}")
 
 
-def fma(left: Expr, right: Operand, addend: Operand) -> Expr:
+def fma(left: Expr, right: Numeric, addend: Numeric) -> Expr:
     """left · right + addend, rounded once where the CPU has an instruction for that."""
     return left.function.call(f"llvm.fmuladd.{left.type.suffix}", left.type, left, left.like(right), left.like(addend))
 

@@ -143,7 +143,7 @@ def _direction(
     curves: Sequence[recurrent.Curve],
     bound: float,
     is_variant: bool,
-) -> recurrent.Layer:
+) -> recurrent.RecurrentUnit:
     """`own` has the direction's operands by their positions."""
 
     def rows(x: Value, first: int, count: int) -> Value:

@@ -23,7 +23,7 @@ def _layer(
     bias: Value | None = None,
     own_bias: Value | None = None,
     projection: Value | None = None,
-) -> recurrent.Layer:
+) -> recurrent.RecurrentUnit:
     if kind == "gru":
         return recurrent.Gru(weights=weights, recurrent=own, bias=bias, recurrent_bias=own_bias)
     bias = b.binary("add", bias, own_bias) if bias and own_bias else bias or own_bias
