@@ -66,6 +66,14 @@ def test_intervals_match_published_values_and_cover_the_truth():
     assert 0.935 < ((ends[:, 0] < 0.03) & (ends[:, 1] > 0.03)).mean() < 0.97
 
 
+def test_an_interval_does_not_depend_on_a_pattern_in_the_order():
+    sums = intervals.GroupedSums((2,))
+    for number in range(5000):
+        sums.add([number % 2, 1])
+    mean, (_, high) = sums.estimate(lambda s: s[0] / s[1])
+    assert high - mean == pytest.approx(1.96 * 0.5 / np.sqrt(5000), rel=0.25)
+
+
 def test_a_quantised_model_is_compared_with_its_float_one_on_the_same_reals():
     x, y = noisy_scores(200)
     coarse = np.round(x / 0.5) * 0.5

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import random
 from collections.abc import Callable
 
 import numpy as np
@@ -39,10 +40,12 @@ class GroupedSums:
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._sums = np.zeros((_GROUPS, *shape))
+        self._lots = random.Random(0)
         self.count = 0
 
     def add(self, amounts: Array | list[float]) -> None:
-        self._sums[self.count % _GROUPS] += amounts
+        # By lot, since data that repeats its classes in turn would otherwise give each group one class.
+        self._sums[self.count if self.count < _GROUPS else self._lots.randrange(_GROUPS)] += amounts
         self.count += 1
 
     def estimate(self, statistic: Callable[[Array], float]) -> tuple[float, Interval | None]:
