@@ -115,7 +115,6 @@ def test_a_miscompile_is_real_and_is_steered_round(target, warning, lines):
     ("warning", "lines"),
     [
         ("scales of a negation", f"{ROW}; y = neg x : q(0.02, 0)"),
-        ("16-bit rsqrt", f"{WIDE_ROW}; a = abs x; y = rsqrt a : q(0.0004, 0)"),
         ("16-bit PReLU", f"{WIDE_ROW}; a = const random(seed=1) : i8[512] q(0.003, 0); y = prelu x a"),
     ],
 )
@@ -152,6 +151,15 @@ def test_a_depth_multiplier_is_kept_out_of_a_concatenation():
 
     assert vela.compile_in_vela(to_bytes(model), U85) is None
     assert (result.report.steered, greatest_gap(model, result.model)) == ((), 0)
+
+
+def test_a_16_bit_rsqrt_stays_on_the_npu_and_its_gap_is_told():
+    model = model_of(f"{WIDE_ROW}; a = abs x; y = rsqrt a : q(0.0004, 0)")
+    result = snugnet.compile(model, target=U55, require_npu=True)
+    inputs = [np.linspace(128, 32767, 512).astype(np.int16)[None]]
+
+    assert result.report.single_steps[0].greatest > 1
+    oracles.assert_agree(emulated(result.model, inputs), oracles.litert(to_bytes(model))(inputs), steps=1)
 
 
 def test_our_own_change_of_type_around_two_transposes_is_not_merged():

@@ -122,8 +122,6 @@ def _function(op: ops.Unary) -> str | None:
         return f"{_WRONG}: it ignores the scales of a negation"
     if op.function == "relu6" and given != made:
         return "Vela rescales in this ReLU6, where TFLite Micro does not"
-    if op.function == "rsqrt" and op.input.dtype == np.int16:
-        return "Vela's table for a 16-bit rsqrt is up to thousands of steps off for small inputs"
     if op.function == "exp" and op.input.dtype.itemsize == 1:
         greatest = (np.iinfo(op.input.dtype).max - given.zero_point) * given.scale
         if greatest > math.log(made.scale * (1 << 30)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from snugnet.ir import Array, Model, Op, Value, is_quantized, ops
 from snugnet.ir.state import variables_of
 from snugnet.jobs.verify import RUNS, STEPS_FOR_EACH_RUN
 from snugnet.reference import evaluate_op
+from snugnet.reference.approximations import interpolate, interpolation_table
 from snugnet.runtime.state import Memory
 from snugnet.targets.ethos_u.streams import with_streams
 from snugnet.targets.ethos_u.vela import Build, Settings, VelaFailed, run_vela
@@ -22,6 +24,7 @@ from snugnet.verification.trials import Trial
 from snugnet.verification.verdict import TOLERANCE, Verification, mismatch
 from snugnet.verification.whole import SecondFailed
 
+_TABLE_STEP = 128
 Verify = Callable[[Model, Model], Verification]
 
 
@@ -38,10 +41,14 @@ class Fault:
 
 @dataclass(frozen=True)
 class SingleSteps:
-    """An operator that the NPU rounds otherwise: on equal inputs, this `share` of its results is one step off."""
+    """An operator that the NPU rounds otherwise: on equal inputs, this `share` of its results is one step off.
+
+    Only a 16-bit rsqrt can have a `greatest` gap above 1: it has LiteRT's table, where TFLite Micro computes in floats.
+    """
 
     operator: str
     share: float
+    greatest: int
 
 
 @dataclass(frozen=True)
@@ -117,21 +124,25 @@ class Checker:
     def _by_operator(self, build: Build) -> tuple[SingleSteps, ...] | Fault:
         """With every tensor as an output, each operator can be judged on the NPU's own inputs to it."""
         graph = self.model.graph
-        computed = (value for op in graph for value in op.outputs if value.dtype.kind in "biuf" and value.uses)
-        tapped = self._with_outputs(list(dict.fromkeys([*graph.outputs, *computed])))
-        try:
-            compiled = self._compile(tapped)
-            gaps = list(_gaps(tapped, compiled))
-        except SnugnetError:
+        # Vela can lose an output that is only a view or a part of another, and the reference can fill those in.
+        for makers in (graph.ops, [op for op in graph if not op.moves_data]):
+            computed = (value for op in makers for value in op.outputs if value.dtype.kind in "biuf" and value.uses)
+            tapped = self._with_outputs(list(dict.fromkeys([*graph.outputs, *computed])))
+            with suppress(SnugnetError):
+                compiled = self._compile(tapped)
+                gaps = list(_gaps(tapped, compiled))
+                break
+        else:
             return self._first_wrong(lambda part: self._difference(part, part), "the emulated outputs differ")
         own = {op.label: op for op in graph}
-        shares, runs = dict[str, float](), _run_count(tapped)
-        for op, want, got in gaps:
-            if not _is_single_steps(op, want, got):
+        shares, greatest, runs = dict[str, float](), dict[str, int](), _run_count(tapped)
+        for op, given, want, got in gaps:
+            if not (_is_single_steps(op, want, got) or _is_table_of_roots(op, given, got)):
                 return Fault(own.get(op.label), f"what Vela wrote for it {mismatch(want, got, TOLERANCE)}")
             shares[op.label] = shares.get(op.label, 0) + np.count_nonzero(want != got) / want.size / runs
+            greatest[op.label] = max(greatest.get(op.label, 0), int(np.abs(want.astype(np.int64) - got).max()))
         if self.verify(_narrowed(compiled, graph.outputs, tapped), build.model):
-            return tuple(SingleSteps(label, float(share)) for label, share in shares.items())
+            return tuple(SingleSteps(label, float(share), greatest[label]) for label, share in shares.items())
         return self._first_wrong(
             lambda part: self._difference(_narrowed(compiled, part.graph.outputs, tapped), part),
             "the emulated outputs differ, though each operator alone is right",
@@ -174,8 +185,8 @@ def _run_count(model: Model) -> int:
     return RUNS * STEPS_FOR_EACH_RUN if formats.has_state(model) else RUNS
 
 
-def _gaps(tapped: Model, compiled: Model) -> Iterator[tuple[Op, Array, Array]]:
-    """Each operator whose result differs in a run, with the reference's and the build's. The runs are one stream."""
+def _gaps(tapped: Model, compiled: Model) -> Iterator[tuple[Op, list[Array], Array, Array]]:
+    """Each operator whose result differs in a run, with its inputs and both results. The runs are one stream."""
     source, built, _ = cut_out_unrunnable(*(formats.running_form(with_streams(each)) for each in (tapped, compiled)))
     memory, state = Memory(), {each.name: each.initial for each in variables_of(source)}
     for number in range(_run_count(tapped)):
@@ -184,12 +195,13 @@ def _gaps(tapped: Model, compiled: Model) -> Iterator[tuple[Op, Array, Array]]:
         known = source.defaults | dict(zip(source.inputs, inputs, strict=True))
         known |= zip(source.outputs, memory.evaluate(built, inputs), strict=True)
         for op in source:
-            results = evaluate_op(op, [known[value] if value.data is None else value.data for value in op.inputs])
+            given = [known[value] if value.data is None else value.data for value in op.inputs]
+            results = evaluate_op(op, given)
             if isinstance(op, ops.ReadState):
                 results = [state[op.variable]]
             for value, want in zip(op.outputs, results, strict=True):
                 if mismatch(want, got := known.setdefault(value, want), TOLERANCE):
-                    yield op, want, got
+                    yield op, given, want, got
         state = {each.name: known[each.write.output] for each in variables_of(source)}
 
 
@@ -198,3 +210,15 @@ def _is_single_steps(op: Op, want: Array, got: Array) -> bool:
         op.picks_cells and all(v.quant == op.output.quant for v in op.data_inputs)
     )
     return rounds and want.shape == got.shape and int(np.abs(want.astype(np.int64) - got).max()) <= 1
+
+
+def _is_table_of_roots(op: Op, given: list[Array], got: Array) -> bool:
+    if op.kind != "rsqrt" or op.input.dtype != np.int16:
+        return False
+    with np.errstate(all="ignore"):
+        table = interpolation_table(
+            lambda x: np.where(x > 0, 1 / np.sqrt(x), np.float32(1e30)), op.input.q, op.output.q
+        )
+    # The first segment starts at infinity, so there every table is arbitrary.
+    gaps = np.abs(interpolate(table, given[0].astype(np.int64)) - got)
+    return bool((gaps[given[0] >= _TABLE_STEP] <= 1).all())

@@ -81,7 +81,11 @@ class CompilationSummary:
     def _verdict(self) -> list[str]:
         if not self.single_steps:
             return [f"Emulated. {self.verification}"]
-        steps = [f"{each.operator}: {each.share:.2g} of its values" for each in self.single_steps]
+        steps = [
+            f"{each.operator}: {each.share:.2g} of its values"
+            + (f", by up to {each.greatest:,} steps, as in LiteRT's table" if each.greatest > 1 else "")
+            for each in self.single_steps
+        ]
         return [
             f"Emulated: right but for single steps in {counted(len(steps), 'operator')}, from Vela's own multipliers "
             "and tables:",
