@@ -39,6 +39,14 @@ def test_every_way_to_save_a_sound_gives_the_same_samples(options, tmp_path):
     np.testing.assert_array_equal(read(sound(tmp_path, **options), (1, 480)), [[REALS]])
 
 
+def test_a_sound_that_was_cut_off_is_warned_of(tmp_path):
+    path = sound(tmp_path)
+    path.write_bytes(path.read_bytes()[: -4 * 160])
+
+    with pytest.warns(UserWarning, match="shorter than its header says"):
+        assert len(read(path, (1, 160))) == 2
+
+
 def test_samples_take_the_inputs_shape_and_type(tmp_path):
     path = sound(tmp_path)
     np.testing.assert_array_equal(read(path, ("batch", "time")), [[REALS]])

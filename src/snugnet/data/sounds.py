@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+import re
+import warnings
 from pathlib import Path
 from typing import BinaryIO
 
@@ -42,6 +44,9 @@ def read_sound(path: Path | Encoded, value: Value, rate: int | None = None) -> A
         files.note_read(path)
     try:
         with _opened(path) as stream, soundfile.SoundFile(stream) as sound:
+            # libsndfile reads what there is, and only logs that the header promised more.
+            if re.search(r"^data : \d+ \(should be", sound.extra_info, re.M):
+                warnings.warn(f"{path} is shorter than its header says; it may have been cut off", stacklevel=2)
             length = shape[time_axis] or sound.frames
             _check_timing(path, value, sound.samplerate, rate or USUAL_RATE, sound.frames, length)
             if sound.frames * sound.channels * 4 > limits.MAX_TENSOR_BYTES:
