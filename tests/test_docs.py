@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 import numpy as np
+import operator_table
 import pytest
 import tutorial
 from PIL import Image
@@ -56,6 +57,10 @@ def run_command(arguments):
         _snugnet.get_command(context, arguments[0]).make_context(arguments[0], arguments[1:])
     else:
         succeeds(*arguments)
+
+
+def test_the_table_of_operators_is_current():
+    assert operator_table.PAGE.read_text(encoding="utf-8") == operator_table.page(), "run tests/operator_table.py"
 
 
 def test_the_tutorial_runs_as_written(tmp_path):
