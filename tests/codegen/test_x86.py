@@ -89,7 +89,9 @@ def test_compiling_in_threads_gives_the_code_that_llvmlite_gives():
 
 @pytest.mark.parametrize("isa", ARM_TILES, ids=name_of)
 @pytest.mark.parametrize("name", LAYERS)
-def test_an_emulated_back_end_has_the_originals_tiles_and_weights(name, isa):
+def test_an_emulated_back_end_has_the_originals_tiles_and_weights(name, isa, monkeypatch):
+    """The microcontrollers' own kernels have no emulated form: the exports' tests run those under QEMU."""
+    monkeypatch.setattr("snugnet.plan.layers.micro.core_of", lambda isa: None)
     model = layer(name)
     shapes = [model.graph.inputs[0].shape]
     programs = [Program.of(kernel_form(model, None, shapes), each) for each in (isa, isa.original)]

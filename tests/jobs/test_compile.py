@@ -174,7 +174,7 @@ def test_single_steps_that_only_the_state_brings_are_found():
 
 def test_a_difference_that_no_operator_accounts_for_is_a_fault():
     original, model = (model_of(f"x = input : i8[1,8] q(0.1, 3); y = {name} x") for name in ("relu", "relu6"))
-    settings = vela.Settings(U55)
+    settings = vela.VelaSettings(U55)
     outcome = Checker(model, settings, snugnet.verify).check(original, vela.run_vela(to_bytes(model), settings))
 
     assert isinstance(outcome, Fault)

@@ -13,7 +13,7 @@ from snugnet.ir import Model
 from snugnet.ir.text import parse
 from snugnet.reference import evaluate
 from snugnet.targets.ethos_u.streams import with_streams
-from snugnet.targets.ethos_u.vela import Settings, run_vela
+from snugnet.targets.ethos_u.vela import VelaSettings, run_vela
 
 _SECONDS = 60
 
@@ -44,7 +44,7 @@ def forked(arguments, folder):
 
 def as_vela_compiles(content, target, **settings):
     """The model that Vela makes of a file as it is."""
-    return run_vela(content, Settings(target, **settings)).model
+    return run_vela(content, VelaSettings(target, **settings)).model
 
 
 def model_of(lines):

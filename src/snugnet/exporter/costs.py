@@ -15,7 +15,7 @@ from snugnet.codegen.isa import Isa
 from snugnet.exporter.dry_run import Block, block_counts
 from snugnet.exporter.layers import layer_numbers, running_layers
 from snugnet.exporter.module import Module
-from snugnet.exporter.settings import Settings
+from snugnet.exporter.settings import ExportSettings
 from snugnet.plan.image import Image, Region
 
 _FUNCTION = re.compile(r'_?"?([A-Za-z][\w.]*)"?:')
@@ -51,7 +51,9 @@ class LayerCost:
     instructions: int
 
 
-def layer_costs(image: Image, isa: Isa, settings: Settings, flash_bytes: int, ram: Sequence[int]) -> list[LayerCost]:
+def layer_costs(
+    image: Image, isa: Isa, settings: ExportSettings, flash_bytes: int, ram: Sequence[int]
+) -> list[LayerCost]:
     """`ram` has an entry for each of the image's layers. `flash_bytes` is the export's, and all is shared out."""
     layers, owners = running_layers(image), layer_numbers(image)
     if not layers:

@@ -13,7 +13,7 @@ from snugnet.codegen.isa.family import Need
 from snugnet.errors import UnsupportedError
 from snugnet.exporter.layers import running_layers
 from snugnet.exporter.npu import NPU_NOTE
-from snugnet.exporter.settings import Settings
+from snugnet.exporter.settings import ExportSettings
 from snugnet.plan.blocks import ALIGNMENT
 from snugnet.plan.image import Image, TensorInfo
 
@@ -89,7 +89,7 @@ class Header:
     """`_macros` and `_functions` give its paragraphs."""
 
     image: Image
-    settings: Settings
+    settings: ExportSettings
     description: str
     arena_bytes: int
     stack_bytes: int

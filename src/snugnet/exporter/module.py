@@ -17,7 +17,7 @@ from snugnet.codegen.kernel import Frame, Routine
 from snugnet.codegen.language import I32, POINTER, Expr, Function
 from snugnet.exporter.calls import Caller, Calls
 from snugnet.exporter.layers import layer_numbers
-from snugnet.exporter.settings import Settings
+from snugnet.exporter.settings import ExportSettings
 from snugnet.exporter.state import reset_function
 from snugnet.plan.image import Call, Image, Region
 
@@ -46,7 +46,7 @@ class Module:
     As text the weights would take LLVM many times their size. So it compiles a blank, which `fill` then writes over.
     """
 
-    def __init__(self, image: Image, isa: Isa, settings: Settings) -> None:
+    def __init__(self, image: Image, isa: Isa, settings: ExportSettings) -> None:
         name, sections = settings.name, settings.sections
         self._image, self._isa, self._name, self._settings = image, isa, name, settings
         self._arguments = bytearray()

@@ -16,7 +16,7 @@ from snugnet.exporter import footprint, packages
 from snugnet.exporter.costs import LayerCost, layer_costs
 from snugnet.exporter.header import Header
 from snugnet.exporter.module import Module
-from snugnet.exporter.settings import Settings
+from snugnet.exporter.settings import ExportSettings
 from snugnet.files import PathLike, atomic_writers
 from snugnet.plan.image import Image
 from snugnet.wording import columns
@@ -39,7 +39,7 @@ def _without_stack_note(object_code: bytes) -> bytes:
 class Exported:
     """A compiled model: `object_code` and `header` are the two files, and sizes are in bytes."""
 
-    def __init__(self, image: Image, chosen: Cpu, settings: Settings, occupied: Sequence[int]) -> None:
+    def __init__(self, image: Image, chosen: Cpu, settings: ExportSettings, occupied: Sequence[int]) -> None:
         self.name, self.cpu, self.arithmetic = settings.name, settings.cpu, settings.arithmetic
         self.model_hash, self._occupied = settings.model_hash, occupied
         self._settings, self._chosen, self._family = settings, chosen, family_of(chosen.isa.machine.triple) or Family()

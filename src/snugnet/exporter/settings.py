@@ -39,7 +39,7 @@ class Sections(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Settings:
+class ExportSettings:
     name: str
     cpu: str
     arithmetic: str

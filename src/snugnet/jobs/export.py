@@ -16,7 +16,7 @@ from snugnet.exporter.npu import npu_of
 from snugnet.exporter.packages import PACKAGES
 from snugnet.exporter.result import Exported
 from snugnet.exporter.self_test import SelfTest
-from snugnet.exporter.settings import Sections, Settings
+from snugnet.exporter.settings import ExportSettings, Sections
 from snugnet.ir import Graph, Model, Shape, Value, ops
 from snugnet.ir.types import shape_text
 from snugnet.jobs.arguments import require_model
@@ -71,7 +71,7 @@ def export(
     shapes = [_fixed_shape(value) for value in model.graph.inputs]
     graph = kernel_form(with_streams(model, calls_driver=True), arithmetic, shapes)
     image, occupied = _image(graph, chosen.isa, goal)
-    settings = Settings(
+    settings = ExportSettings(
         name,
         cpu=cpu.strip().lower(),
         arithmetic=rounding_for(model, arithmetic).value,

@@ -20,7 +20,7 @@ from snugnet.plan.image import Shapes, Sizes
 from snugnet.runtime.executable import Executable
 from snugnet.runtime.origin import Origin
 from snugnet.runtime.plans import Plans
-from snugnet.runtime.state import Memory
+from snugnet.runtime.state import Variables
 from snugnet.runtime.workers import Workers
 
 # What only planning needs is imported late, so that a cached image opens quickly.
@@ -64,7 +64,7 @@ class Session:
         self._names = [info.name for info in self.inputs]
         self._lock = threading.Lock()
         self._arena = blocks.allocate(0)
-        self._memory = Memory()
+        self._variables = Variables()
         self._switches: Switches[Session] | None = None
         self._parts: tuple[Graph, Session | None, Graph] | None = None
         self._workers: Workers | None = None
@@ -96,7 +96,7 @@ class Session:
         """Forget all runs so far. Only a model with state remembers any."""
         with self._lock:
             self._require_open()
-            self._memory.restore({})
+            self._variables.restore({})
 
     def _run_checked(self, inputs: Arrays, out: Arrays | None) -> list[Array]:
         """For a new shape, for arrays that native code cannot take as they are, and for mistakes."""
@@ -130,7 +130,7 @@ class Session:
             head = parts and Session(Model(parts.head, format), self.threads)
             self._parts = graph, head, parts.tail if parts else graph
         _, head, tail = self._parts
-        return self._memory.evaluate(tail, [*arrays, *(head.run(arrays) if head else ())])
+        return self._variables.evaluate(tail, [*arrays, *(head.run(arrays) if head else ())])
 
     def _way_through(self, graph: Graph, arrays: list[Array]) -> Session | None:
         if self._switches is None or self._switches.graph is not graph:
@@ -167,8 +167,8 @@ class Session:
                     self._arena = blocks.allocate(plan.image.arena_bytes + spare)
                 if self._workers is None and self.threads > 1:
                     self._workers = Workers(self.threads - 1, self._isa)
-                self._memory.lay_out(plan.image.state)
-                plan.attach(self._arena, self._memory.block, self._workers)
+                self._variables.lay_out(plan.image.state)
+                plan.attach(self._arena, self._variables.block, self._workers)
                 self._results = plan.outputs
                 self._active, self._call = plan, plan.call
             used = max(self._stats.arena_bytes, plan.image.arena_bytes if isinstance(plan, Executable) else 0)
@@ -192,12 +192,12 @@ class Session:
             if not isinstance(plan, Executable) or not isinstance(schedule, Schedule):
                 raise UnsupportedError("the model's shapes depend on its inputs' values, so it has no layers to time")
             arrays += self._new_outputs()
-            state = self._memory.values()
+            state = self._variables.values()
             try:
                 plan.call(*arrays)
                 return time_layers(plan, schedule, arrays, seconds)
             finally:
-                self._memory.restore(state)
+                self._variables.restore(state)
 
     def close(self) -> None:
         """End the workers and free the memory. Dropping the session does the same."""
@@ -206,7 +206,7 @@ class Session:
             if self._workers is not None:
                 self._workers.close()
             self._plans = self._workers = self._switches = self._parts = None
-            self._arena, self._memory = blocks.allocate(0), Memory()
+            self._arena, self._variables = blocks.allocate(0), Variables()
 
     def __enter__(self) -> Self:
         return self
@@ -216,11 +216,11 @@ class Session:
 
     def __reduce__(self) -> tuple[Callable[[], Session], tuple[()], dict[str, Array] | None]:
         with self._lock:
-            model, state = self._require_open().origin.portable(), self._memory.values()
+            model, state = self._require_open().origin.portable(), self._variables.values()
         return partial(Session, model, self.threads, self._arithmetic), (), state or None
 
     def __setstate__(self, state: dict[str, Array]) -> None:
-        self._memory.restore(state)
+        self._variables.restore(state)
 
     def __repr__(self) -> str:
         return f"<snugnet.Session: {self.isa}, {self.arithmetic} arithmetic, threads={self.threads}>"

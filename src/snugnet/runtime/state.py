@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from snugnet.ir import Array, Graph
 
 
-class Memory:
+class Variables:
     """The variables are in `block`, laid out for the image that ran last, or else are arrays by name.
 
     A variable that is in neither has its first value.

@@ -14,7 +14,7 @@ from snugnet.files import PathLike
 from snugnet.ir import Model
 from snugnet.jobs.arguments import require_model
 from snugnet.jobs.compile.attempts import Attempt, DoesNotFit, Search
-from snugnet.jobs.compile.summary import CompilationSummary, CompiledModel, Schedule
+from snugnet.jobs.compile.summary import CompilationSummary, CompiledModel, SramTrade
 from snugnet.jobs.convert import convert
 from snugnet.jobs.optimize import Rewritten
 from snugnet.jobs.verify import verify
@@ -105,7 +105,7 @@ def _summary(search: Search, attempt: Attempt, preparation: Any) -> CompilationS
     settings, figures, passed = attempt.build.settings, attempt.build.figures, attempt.passed
     board = settings.board or default_board(settings.accelerator)
     trade = (
-        Schedule(each.figures.sram_bytes, each.figures.cycles, " ".join(each.settings.schedule_flags))
+        SramTrade(each.figures.sram_bytes, each.figures.cycles, " ".join(each.settings.schedule_flags))
         for each in frontier(attempt.builds)
     )
     kept_off = (f"{line}; its kind stays on the CPU" for line in attempt.kept_off)

@@ -15,7 +15,7 @@ from snugnet.passes.legalise.barriers import copy_input, copy_output
 from snugnet.targets import Target
 from snugnet.targets.compilers import compiler_for
 from snugnet.targets.ethos_u import sram
-from snugnet.targets.ethos_u.vela import Build, Settings, VelaFailed, run_vela
+from snugnet.targets.ethos_u.vela import Build, VelaFailed, VelaSettings, run_vela
 from snugnet.targets.fitting import Fitting
 from snugnet.targets.placement import place
 from snugnet.targets.rewrites import REWRITES, SHUFFLES, Rewrite
@@ -108,7 +108,7 @@ class Search:
         assert self.target.vela is not None
         self._attempts += 1
         model, defects = form.model, known_defects(form.model, self.target)
-        settings = Settings(self.target.vela, self.target.board, on_cpu=tuple(defects))
+        settings = VelaSettings(self.target.vela, self.target.board, on_cpu=tuple(defects))
         content = formats.to_bytes(model)
         try:
             builds = (

@@ -16,9 +16,9 @@ from snugnet.ir.state import variables_of
 from snugnet.jobs.verify import RUNS, STEPS_FOR_EACH_RUN
 from snugnet.reference import evaluate_op
 from snugnet.reference.approximations import interpolate, interpolation_table
-from snugnet.runtime.state import Memory
+from snugnet.runtime.state import Variables
 from snugnet.targets.ethos_u.streams import with_streams
-from snugnet.targets.ethos_u.vela import Build, Settings, VelaFailed, run_vela
+from snugnet.targets.ethos_u.vela import Build, VelaFailed, VelaSettings, run_vela
 from snugnet.verification.stand_ins import cut_out_unrunnable
 from snugnet.verification.trials import Trial
 from snugnet.verification.verdict import TOLERANCE, Verification, mismatch
@@ -65,7 +65,7 @@ class Checker:
     """For one `model` as Vela is given it, and one choice of Vela's options."""
 
     model: Model
-    settings: Settings
+    settings: VelaSettings
     verify: Verify
 
     def check(self, original: Model, build: Build) -> Passed | Fault:
@@ -188,7 +188,7 @@ def _run_count(model: Model) -> int:
 def _gaps(tapped: Model, compiled: Model) -> Iterator[tuple[Op, list[Array], Array, Array]]:
     """Each operator whose result differs in a run, with its inputs and both results. The runs are one stream."""
     source, built, _ = cut_out_unrunnable(*(formats.running_form(with_streams(each)) for each in (tapped, compiled)))
-    memory, state = Memory(), {each.name: each.initial for each in variables_of(source)}
+    memory, state = Variables(), {each.name: each.initial for each in variables_of(source)}
     for number in range(_run_count(tapped)):
         trial = Trial(0, number)
         inputs = [trial.tensor(value) for value in source.inputs]

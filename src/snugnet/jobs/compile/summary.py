@@ -15,7 +15,7 @@ from snugnet.wording import columns, counted, some_of
 
 
 @dataclass(frozen=True)
-class Schedule:
+class SramTrade:
     """Vela's figures with these `options`."""
 
     sram_bytes: int
@@ -39,7 +39,7 @@ class CompilationSummary:
     sram_bytes: int
     subgraphs: int
     cpu_operators: tuple[str, ...]
-    trade: tuple[Schedule, ...]
+    trade: tuple[SramTrade, ...]
     steered: tuple[str, ...]
     single_steps: tuple[SingleSteps, ...]
     drift: str

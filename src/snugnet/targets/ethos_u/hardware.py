@@ -9,7 +9,7 @@ Box = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
-class Memory:
+class MemorySpeed:
     """Bandwidth is in bytes a cycle, a burst in bytes, and latency in cycles.
 
     An Ethos-U85 has few requests in flight on each channel, so that latency caps it at `read_rate`, and the channel
@@ -39,8 +39,8 @@ class Accelerator:
     buffer_bytes: int
     output_cycles: float
     add_cycles: float
-    sram: Memory
-    external: Memory
+    sram: MemorySpeed
+    external: MemorySpeed
     cache_bytes: int | None = None
     cores: int = 1
     accumulator_bytes: int | None = None
@@ -50,23 +50,23 @@ class Accelerator:
     """The inputs get a whole number of these from a shared buffer, and the accumulators an even number."""
 
 
-_FLASH = Memory(1, 128, 64, 0)
+_FLASH = MemorySpeed(1, 128, 64, 0)
 _CACHE_BYTES = 384 << 10
 
 
 def _u55(block: Box, buffer_kib: int, bank_kib: int, rate: float) -> Accelerator:
-    memories = Memory(8, 32, 32, 32), _FLASH
+    memories = MemorySpeed(8, 32, 32, 32), _FLASH
     return Accelerator((block,), (block,), buffer_kib << 10, rate, 3 * rate, *memories, bank_bytes=bank_kib << 10)
 
 
 def _u65(cores: int) -> Accelerator:
     core = _u55((2, 2, 8), 44, 8, 0.25 / cores)
-    sram, dram = Memory(16, 32, 32, 32), Memory(12, 128, 500, 250)
+    sram, dram = MemorySpeed(16, 32, 32, 32), MemorySpeed(12, 128, 500, 250)
     return replace(core, sram=sram, external=dram, cache_bytes=_CACHE_BYTES, cores=cores)
 
 
 def _u85(macs: int, blocks: tuple[Box, ...], lanes: tuple[Box, ...], inputs_kib: int, read_rate: float) -> Accelerator:
-    memories = Memory(32, 64, 32, 32, 20.48, 6.4), Memory(12, 128, 500, 250, read_rate, 0.41)
+    memories = MemorySpeed(32, 64, 32, 32, 20.48, 6.4), MemorySpeed(12, 128, 500, 250, read_rate, 0.41)
     rate, cores = 64 / macs, min(max(macs // 256, 1), 4)
     return Accelerator(blocks, lanes, inputs_kib << 10, rate, rate, *memories, _CACHE_BYTES, cores, 64 * macs, True)
 

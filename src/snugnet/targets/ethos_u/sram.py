@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from snugnet.progress import track
-from snugnet.targets.ethos_u.vela import Build, Settings, VelaFailed, run_vela
+from snugnet.targets.ethos_u.vela import Build, VelaFailed, VelaSettings, run_vela
 
 _SHARES = (1, 0.98, 0.95, 0.9, 0.85, 0.75, 0.6)
 """Of the limit. Vela takes its aim as a hint: it may need more, and a lower one may give fewer cycles."""
@@ -15,7 +15,7 @@ _NEGLIGIBLE = 0.001
 _GREATEST_AIM = (1 << 32) - 1
 
 
-def search(content: bytes, settings: Settings, sram_bytes: int) -> list[Build]:
+def search(content: bytes, settings: VelaSettings, sram_bytes: int) -> list[Build]:
     """Builds to choose among. The first has Vela's own choice. The search ends once one that fits is as fast."""
     builds = [default := run_vela(content, settings)]
     aims = [replace(settings, arena_bytes=min(int(sram_bytes * share), _GREATEST_AIM)) for share in _SHARES]

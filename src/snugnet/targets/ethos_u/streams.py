@@ -18,7 +18,7 @@ from snugnet.ir import Array, Graph, Model, Op, Shape, TensorType, Value, ops
 from snugnet.ir.types import shape_text
 from snugnet.reference.semantics import computes
 from snugnet.targets.ethos_u.emulator.memory import noise
-from snugnet.targets.ethos_u.emulator.program import Program
+from snugnet.targets.ethos_u.emulator.program import DriverPayload
 
 _BLOCKS = 4
 """The payload, the constants, the scratch and the fast scratch come before an operator's real inputs."""
@@ -66,9 +66,9 @@ class CommandStream(Op):
         return self.inputs[-1] if len(self.inputs) > 2 + len(self.input_offsets) else self.outputs[-1]
 
     @cached_property
-    def program(self) -> Program:
+    def program(self) -> DriverPayload:
         try:
-            return Program(self.inputs[0].array)
+            return DriverPayload(self.inputs[0].array)
         except SnugnetError as error:
             raise type(error)(f"{self.label}: {error}") from None
 

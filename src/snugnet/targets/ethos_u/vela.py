@@ -30,7 +30,7 @@ class VelaFailed(VerificationError):
 
 
 @dataclass(frozen=True)
-class Settings:
+class VelaSettings:
     """`arena_bytes` is the SRAM that Vela aims at. With `for_size` it needs as little as it can.
 
     `on_cpu` are TFLite's names of the kinds of operator that it must leave alone.
@@ -57,7 +57,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Build:
-    settings: Settings
+    settings: VelaSettings
     model: Model
     figures: Compiled
 
@@ -70,7 +70,7 @@ def vela_command() -> list[str]:
     raise InputError("compiling and tuning need Arm's Vela; install it with: pip install 'snugnet[vela]'")
 
 
-def run_vela(content: bytes, settings: Settings) -> Build:
+def run_vela(content: bytes, settings: VelaSettings) -> Build:
     """Compile a .tflite file's bytes. Raises VelaFailed, or InputError if it is the board that Vela refuses."""
     arguments = ["model.tflite", *settings.flags, "--output-dir", "out"]
     with tempfile.TemporaryDirectory(prefix="snugnet-vela-") as folder:
@@ -94,7 +94,7 @@ def run_vela(content: bytes, settings: Settings) -> Build:
 def compile_in_vela(content: bytes, accelerator: str, board: Board | None = None) -> Compiled | None:
     """Vela's figures for its own schedule, or None if it fails."""
     try:
-        return run_vela(content, Settings(accelerator, board)).figures
+        return run_vela(content, VelaSettings(accelerator, board)).figures
     except VelaFailed:
         return None
 
@@ -118,7 +118,7 @@ def _last_words(printed: str) -> str:
     return re.sub(r"^[\w.]*Error: ", "", line)[:_LONGEST_MESSAGE]
 
 
-def _read_results(folder: Path, settings: Settings) -> Build:
+def _read_results(folder: Path, settings: VelaSettings) -> Build:
     with next(folder.glob("*_summary_*.csv")).open(newline="") as stream:
         summary = next(csv.DictReader(stream))
     model = formats.parse(next(folder.glob("*_vela.tflite")).read_bytes(), None)

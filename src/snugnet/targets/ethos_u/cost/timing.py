@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from snugnet.targets.ethos_u.hardware import Accelerator, Box, Memory
+from snugnet.targets.ethos_u.hardware import Accelerator, Box, MemorySpeed
 
 Unit = Literal["conv", "depthwise", "pool", "add", "elementwise", "transpose", "gather"]
 _WINDOW_PART = 8
@@ -29,7 +29,7 @@ class Access:
     """A feature map, as an operation reads or writes it. Without `bricks` it is plain channels-last."""
 
     box: Box
-    memory: Memory
+    memory: MemorySpeed
     bricks: bool
     itemsize: int = 1
 

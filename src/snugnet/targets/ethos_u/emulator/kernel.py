@@ -21,7 +21,7 @@ _MOST_READS = 1 << 32
 
 
 @dataclass(frozen=True)
-class Kernel:
+class Footprint:
     """Pairs are for the height and the width. `spans` include the dilation."""
 
     spans: Pair
@@ -30,7 +30,7 @@ class Kernel:
     pads: tuple[Pair, Pair]
 
     @classmethod
-    def of(cls, registers: Registers) -> Kernel:
+    def of(cls, registers: Registers) -> Footprint:
         def bit(position: int) -> int:
             return registers.field("kernel_stride", position)
 

@@ -39,7 +39,7 @@ class Command(NamedTuple):
     register: str
 
 
-class Program:
+class DriverPayload:
     """A payload's commands, all of them known. Raises ModelError or UnsupportedError for any other payload."""
 
     def __init__(self, payload: Array) -> None:

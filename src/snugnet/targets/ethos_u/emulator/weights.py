@@ -14,7 +14,7 @@ from snugnet.errors import ModelError
 from snugnet.ir import Array
 from snugnet.targets.ethos_u.emulator.codec import decode_fast, decode_standard
 from snugnet.targets.ethos_u.emulator.feature_maps import FeatureMap
-from snugnet.targets.ethos_u.emulator.kernel import Kernel, Pair
+from snugnet.targets.ethos_u.emulator.kernel import Footprint, Pair
 from snugnet.targets.ethos_u.emulator.memory import check_size
 from snugnet.targets.ethos_u.emulator.payload import Npu
 from snugnet.targets.ethos_u.emulator.state import State
@@ -59,7 +59,7 @@ class Layout:
     is_sparse: bool
 
     @classmethod
-    def of(cls, state: State, kernel: Kernel, is_depthwise: bool) -> Layout:
+    def of(cls, state: State, kernel: Footprint, is_depthwise: bool) -> Layout:
         registers, npu = state.registers, state.npu
         group_depth = 4 if npu.macs == 32 else 8
         if npu.is_u85:
@@ -92,7 +92,7 @@ class Layout:
         return [range(first, min(first + step, size)) for first in range(0, size, step)]
 
 
-def kernel_weights(state: State, kernel: Kernel, is_depthwise: bool) -> Array:
+def kernel_weights(state: State, kernel: Footprint, is_depthwise: bool) -> Array:
     layout, registers = Layout.of(state, kernel, is_depthwise), state.registers
     streams = [
         state.memory.read(registers.field("weight_region", 0, 3), registers.address(f"weight{n}_base"), length)

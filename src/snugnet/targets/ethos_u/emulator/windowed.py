@@ -11,7 +11,7 @@ from snugnet.errors import ModelError
 from snugnet.ir import Array
 from snugnet.targets.ethos_u.emulator.activation import store
 from snugnet.targets.ethos_u.emulator.feature_maps import FeatureMap
-from snugnet.targets.ethos_u.emulator.kernel import Kernel
+from snugnet.targets.ethos_u.emulator.kernel import Footprint
 from snugnet.targets.ethos_u.emulator.scaling import scale_sums
 from snugnet.targets.ethos_u.emulator.state import State
 from snugnet.targets.ethos_u.emulator.weights import kernel_weights
@@ -35,7 +35,7 @@ class Pool(IntEnum):
 
 
 def convolve(state: State, parameter: int) -> None:
-    kernel, depth = Kernel.of(state.registers), state.registers.size("ifm_depth")
+    kernel, depth = Footprint.of(state.registers), state.registers.size("ifm_depth")
     # Doubles hold these sums exactly, and have a fast product.
     windows = kernel.windows(state, kernel.input(state, depth).astype(np.float64))
     if state.npu.is_u85 and parameter & 1:
@@ -51,7 +51,7 @@ def convolve(state: State, parameter: int) -> None:
 
 
 def convolve_depthwise(state: State, parameter: int) -> None:
-    kernel = Kernel.of(state.registers)
+    kernel = Footprint.of(state.registers)
     windows = kernel.windows(state, kernel.input(state, state.output_shape[2]))
     weights = kernel_weights(state, kernel, is_depthwise=True)[..., 0].transpose(1, 2, 0).astype(np.int64, order="C")
     sums = np.zeros(state.output_shape, np.int64)
@@ -70,7 +70,7 @@ def _wrapped(state: State, sums: Array) -> Array:
 def pool(state: State, parameter: int) -> None:
     if parameter > (Pool.ARG_MAX_Y if state.npu.is_u85 else Pool.DEPTH_SUM):
         raise ModelError(f"it has the unknown pooling mode {parameter}")
-    mode, kernel = Pool(parameter), Kernel.of(state.registers)
+    mode, kernel = Pool(parameter), Footprint.of(state.registers)
     if mode is Pool.NONE:
         return _finish(state, np.zeros((1, 1, 1), np.int64))
     cells = kernel.input(state, state.registers.size("ifm_depth") if mode is Pool.DEPTH_SUM else state.output_shape[2])
