@@ -190,15 +190,16 @@ def test_the_int16_curves_that_wrap_are_warned_of_and_converted_to_float(functio
     assert in_micro(model, greatest)[0] > 32000 and not consumers.warnings(model)
 
 
-@pytest.mark.parametrize(("gain", "stays_float"), [(0.02, True), (2, False)])
-def test_quantize_keeps_a_long_and_even_softmax_in_float(gain, stays_float):
+@pytest.mark.parametrize(("gain", "is_wide"), [(0.02, True), (2, False)])
+def test_quantize_gives_a_long_and_even_softmax_16_bits(gain, is_wide):
     weights = f"w = const random(seed=1, low={-gain}, high={gain}) : f32[1000,16]"
     model = model_of(f"{weights}; z = fully_connected x w; y = softmax z axis=1", "f32", "1,16")
     samples = np.random.default_rng(0).standard_normal((8, 16), np.float32)
     result = snugnet.quantize(model, samples)
 
-    assert bool(result.report.quantization.float_operators) == stays_float
-    assert ("TFLite Micro aborts on a row" in str(result.report)) != stays_float
+    [softmax] = (op for op in result.model.graph if op.kind == "softmax")
+    assert softmax.input.dtype == (np.int16 if is_wide else np.int8)
+    assert ("TFLite Micro aborts on a row" in str(result.report)) != is_wide
     assert all(micro_runs(result.model, [sample[None]]) for sample in samples)
 
 
