@@ -1,6 +1,7 @@
 """Sixteen bits, mixed precision and 4-bit weights, and that no result is ruined in silence."""
 
 import json
+import warnings
 
 import numpy as np
 import onnx
@@ -72,6 +73,7 @@ def test_a_poor_result_is_a_warning_and_with_min_snr_a_failure(tmp_path):
 
     failed = snugnet_cli(*command, "--min-snr", "20")
     assert failed.status == 1 and "below 20" in failed.err and not (tmp_path / "q.tflite").exists()
+    warnings.simplefilter("always")
     warned = snugnet_cli(*command, "--json")
     worst = min(json.loads(warned.out)["quantization"]["layers"], key=lambda layer: layer["own_snr_db"])
     assert warned.status == 0 and worst["name"] in warned.err and "--precision mixed" in warned.err

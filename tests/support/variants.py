@@ -44,7 +44,7 @@ def grown_shapes(graph, rng, cells=150_000):
     """Input shapes of about so many cells, which is enough for several strips and threads."""
     op = graph.ops[-1]
     shape, axes = list(op.input.sizes), free_axes(op)
-    if not axes or (isinstance(op, ops.Concat) and op.axis == 0):
+    if not axes or isinstance(op, ops.DetectionPostProcess) or (isinstance(op, ops.Concat) and op.axis == 0):
         return [value.shape for value in graph.inputs]
     if len(graph.inputs) > 1 or isinstance(op, ops.Binary):
         peers = [value for value in op.inputs if value.type.rank >= len(shape)]
