@@ -176,7 +176,7 @@ def test_fallbacks_run_between_native_steps_and_are_named():
     session = checked_session(f"""
         x = input : i8[1,4,4,4] q(0.1, -3) {WEIGHTS}
         a = conv x p
-        b = softmax a axis=3 log=true : q(0.0625, 127)
+        b = pow a x : q(0.0625, 127)
         c = conv b p
         j = concat a c axis=1 : q(0.1, -3)
         reversed = slice j ranges=((none,none,1),(none,none,-1),(none,none,1),(none,none,1))
@@ -187,7 +187,7 @@ def test_fallbacks_run_between_native_steps_and_are_named():
         k = add h g
         return k, b
     """)
-    assert session.fallbacks == ["softmax 'b'", "pow 'e'"]
+    assert session.fallbacks == ["pow 'b'", "pow 'e'"]
     slow = [layer.label for layer in session.profile(noise(session), seconds=0) if not layer.native]
     assert slow == session.fallbacks
 
