@@ -31,4 +31,4 @@ def classifier(shape="1,48,48,3", tail=""):
     """)
 
 
-WITH_FALLBACK = "beta=-1.0 : q(0.00390625, -128)"
+WITH_FALLBACK = "log=true : q(0.05, 100)"
