@@ -39,7 +39,8 @@ INTRODUCTION = """\
 ## What runs where
 
 Each row is one of snugnet's operators, under the name that [reports](report.md) and [targets](targets.md) give it.
-The table shows what becomes of it by itself, on the tests' seeded graphs.
+The table shows what becomes of it by itself, on the tests' seeded graphs. Powers and logical operators have no row, and
+[variables, recurrent layers, branches and loops](state.md) have a page of their own.
 
 | column | meaning |
 | --- | --- |
@@ -74,6 +75,8 @@ def written_as(graphs, format):
         with contextlib.suppress(SnugnetError):
             names = [type_name(op, format) for op in run_stages(graph, format, False).result.graph]
             own = [name for name in names if name not in FRAME] or names[-1:]
+            # Several rearrangements are the operator's spelling, and no frame around it.
+            own = names if names.count("Reshape") > 1 and graph.ops[-1].moves_data else own
             ways[own[0] if len(own) == 1 else "spelled" if own else "folded"] += 1
     return max(ways, key=ways.get, default="–")
 
