@@ -155,7 +155,9 @@ def test_a_program_runs_from_one_section(tmp_path):
     assert run(tmp_path, SELF_TEST) == "0"
 
 
-@pytest.mark.parametrize("section", ['a" b', "", ".bss", ".bss.model", ".debug_info", {"arena": ".sram"}, 3])
+@pytest.mark.parametrize(
+    "section", ['a" b', "", ".bss", ".bss.model", ".debug_info", "model_run", {"arena": ".sram"}, 3]
+)
 def test_a_section_that_would_lose_the_model_is_refused(section):
     with pytest.raises(InputError, match="section"):
         snugnet.export(model_of(TWO_LAYERS), cpu="cortex-m4", section=section)

@@ -15,7 +15,7 @@ import snugnet
 from snugnet.formats import to_bytes
 from snugnet.plan import blocks
 from snugnet.targets.ethos_u import vela
-from snugnet.targets.ethos_u.emulator.program import Program
+from snugnet.targets.ethos_u.emulator.program import DriverPayload
 
 pytest.importorskip("ethosu")
 STAND_IN = Path(bare.__file__).with_name("harness") / "ethosu_stand_in.c"
@@ -54,7 +54,7 @@ def bytes_at(address, size):
 @_NPU
 def emulated_npu(payload, size, bases, sizes, count):
     regions = [bytes_at(bases[n], sizes[n]) for n in range(count)]
-    Program(bytes_at(payload, size)).run(*regions, *[np.zeros(0, np.uint8)] * (3 - count))
+    DriverPayload(bytes_at(payload, size)).run(*regions, *[np.zeros(0, np.uint8)] * (3 - count))
     return 0
 
 
@@ -65,9 +65,9 @@ def emulated_npu(payload, size, bases, sizes, count):
 def test_the_host_gives_the_oracles_outputs_through_a_stand_in_driver(target, on_cpu, lines, tmp_path):
     model = model_of(lines)
     compiled = as_vela_compiles(to_bytes(model), target, on_cpu=on_cpu)
-    exported = snugnet.export(compiled, cpu="host")
+    exported = snugnet.export(compiled, cpu="host", self_test=True)
     exported.save(tmp_path)
-    (tmp_path / "main.c").write_text(MAIN)
+    (tmp_path / "main.c").write_text(MAIN + "int test(void *room, void *y) { return model_self_test(room, &y); }")
     bare.call(
         "cc", "-shared", "-fPIC", "-Wall", "-Werror", "main.c", STAND_IN, "model.o", "-o", "m.so", folder=tmp_path
     )
@@ -86,6 +86,10 @@ def test_the_host_gives_the_oracles_outputs_through_a_stand_in_driver(target, on
     assert not fails()
     np.testing.assert_array_equal(y, want)
     np.testing.assert_array_equal(emulated(compiled, [x])[0], want)
+    ends = _POINTER(blocks.address(room)), _POINTER(y.ctypes.data)
+    assert library.test(*ends) == 0
+    _POINTER.in_dll(library, "npu").value = None
+    assert library.test(*ends) > 0, "an earlier run's answer passed the self-test"
     assert set(room[exported.arena_bytes :]) == {0xA5}
     assert f'#define MODEL_NPU "{target}"' in exported.header
 

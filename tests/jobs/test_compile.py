@@ -217,7 +217,7 @@ def test_the_report_names_its_system_and_the_sram_that_will_do():
     notes = " ".join(snugnet.report(snugnet.load(model_path("yolo_fastest_192_face_int8.tflite")), target=U55).notes)
 
     assert "Ethos_U55_High_End_Embedded with the memory mode Shared_Sram" in notes
-    assert 80 <= int(re.search(r"to about (\d+) KiB", notes)[1]) <= 125
+    assert 80 <= int(re.search(r"at best about (\d+) KiB", notes)[1]) <= 125
 
 
 @pytest.mark.parametrize("number", range(15))

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 import snugnet
 from snugnet.formats import running_form
 from snugnet.reference import evaluate
-from snugnet.runtime.state import Memory
+from snugnet.runtime.state import Variables
 from support.native import noise
 from support.onnx_files import normal
 from support.oracles import assert_agree
@@ -79,7 +79,7 @@ def assert_follows(data, oracle, steps=6, native=True, session=None):
     assert not (native and session.fallbacks)
     stream = frames(session, steps)
     expected = [[np.array(array) for array in run(inputs)] for inputs in stream]
-    graph, memory = running_form(snugnet.load(data)).graph, Memory()
+    graph, memory = running_form(snugnet.load(data)).graph, Variables()
     assert_agree(evaluate(graph, stream[0]), expected[0])
     for inputs, outputs in zip(stream, expected, strict=True):
         assert_agree(memory.evaluate(graph, inputs), outputs)

@@ -71,7 +71,7 @@ _IN_ARENA = """\
    the outputs last until the arena is next written. */"""
 
 _FAULT = """\
-/* Whether the last run met a gather index outside its axis. It then read index 0 instead. */
+/* Whether the last run met an error of an NPU's driver, or read index 0 for a gather's index outside its axis. */
 static inline int ${name}_failed(const void *arena) {
     const unsigned char *word = (const unsigned char *)arena + $offset;
     return (word[0] | word[1] | word[2] | word[3]) != 0;
@@ -145,6 +145,9 @@ class Header:
                     "void *arena, void *state",
                     [reset, f"{name}_step(arena, state, inputs, outputs);", reset],
                 )
+            if self.image.fault_offset is not None:
+                # After a failure the outputs may be copied from what an earlier run left in the arena.
+                run.append(f"wrong += {name}_failed(arena);")
             yield test.declarations(name, parameters, run, bool(self.image.end_offsets))
 
     def _guard(self) -> str:

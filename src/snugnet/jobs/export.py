@@ -59,6 +59,8 @@ def export(
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name == "llvm":
         raise InputError(f"the name must be a C identifier that starts with a letter, other than llvm, not {name!r}")
     chosen, sections = find_cpu(cpu, float_abi), Sections.of(section)
+    if taken := {f"{name}_{function}" for function in ("init", "run", "reset", "step")}.intersection(sections):
+        raise InputError(f"the section cannot be called {taken.pop()!r}: that is one of the model's functions")
     if package not in (None, *PACKAGES):
         raise InputError(f"the package must be one of {', '.join(PACKAGES)}, not {package!r}")
     if (any(sections) or package not in (None, "cmake")) and re.search("apple|windows", chosen.isa.machine.triple):

@@ -51,7 +51,7 @@ def _firmware(firmware: FirmwareReport | None) -> list[list[str]]:
     totals = [
         ("flash", f"{firmware.flash_bytes:,} B", "code and constants"),
         ("RAM", f"{firmware.ram_bytes:,} B", ", ".join(f"{part} {size:,}" for part, size in parts.items() if size)),
-        ("instructions", f"{firmware.instructions:,}", "for one run, estimated from the compiled code; not cycles"),
+        ("instructions", f"{firmware.instructions:,}", "the CPU's for one run, estimated from its code; not cycles"),
     ]
     return [[f"Exported for {firmware.description}:", *columns(rows, "><<>>>>")], columns(totals, "<><")]
 

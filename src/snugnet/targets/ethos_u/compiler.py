@@ -75,7 +75,8 @@ class VelaCompiler(Compiler):
             return [system]
         return [
             system,
-            f"By interleaving layers, 'snugnet compile --sram' can bring the SRAM to about {bytes_text(least)}.",
+            f"By interleaving layers Vela needs less SRAM: at best about {bytes_text(least)}, and often somewhat more. "
+            "'snugnet compile --sram' finds what fits.",
         ]
 
     def defects(self, graph: Graph, placements: Placements) -> list[Finding]:
