@@ -150,8 +150,9 @@ def convert(
     has_nibbles = weight_bits == 4 or (wanted != source and has_four_bit_weights(model.graph))
 
     measurement, turned, float_reasons = None, set[str](), []
+    first_states = []
     if wanted != model.format:
-        expose_state(model.graph)
+        first_states = list(expose_state(model.graph).values())
         _name_apart(model.graph)
         run = partial(
             run_stages,
@@ -189,7 +190,7 @@ def convert(
     if has_nibbles and compiler_for(fitting.target).takes_packed_weights:
         pack_weights(result, opset)
     operators = dict(Counter(op.kind for op in result.graph).most_common())
-    ends = End.all_of(result, turned)
+    ends = End.all_of(result, turned, first_states)
     return Converted(
         result,
         ConversionSummary(

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from snugnet.ir import Format, Model, Value
+import numpy as np
+
+from snugnet.ir import Array, Format, Model, Value
 from snugnet.ir.types import shape_text
 from snugnet.jobs.convert.check import FLOAT_TOLERANCE, Measurement, OutputGap
 from snugnet.jobs.convert.smaller import MOST_MACS
@@ -27,11 +29,29 @@ class End:
     name: str
     type: str
     now_channels_last: bool
+    starts_at: Any = None
+    """Of an input that was a variable: its first stored value, as one number for all cells or as nested lists."""
 
     @classmethod
-    def all_of(cls, model: Model, turned: set[str]) -> tuple[End, ...]:
+    def all_of(cls, model: Model, turned: set[str], first_states: Sequence[Array]) -> tuple[End, ...]:
+        """The variables are the last inputs."""
         ends: dict[str, list[Value]] = {"input": model.graph.inputs, "output": model.graph.outputs}
-        return tuple(cls(role, v.name, str(v.type), v.name in turned) for role, values in ends.items() for v in values)
+        starts = {
+            ("input", value): first.flat[0].item() if np.unique(first).size == 1 else first.tolist()
+            for value, first in zip(reversed(model.graph.inputs), reversed(first_states), strict=False)
+        }
+        return tuple(
+            cls(role, value.name, str(value.type), value.name in turned, starts.get((role, value)))
+            for role, values in ends.items()
+            for value in values
+        )
+
+    @property
+    def remark(self) -> str:
+        if self.starts_at is None:
+            return ", now channels-last" * self.now_channels_last
+        start = "the values that --json lists" if isinstance(self.starts_at, list) else self.starts_at
+        return f", a state: start it at {start}"
 
 
 @dataclass(frozen=True)
@@ -85,7 +105,7 @@ class ConversionSummary:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.operators.items())
         yield f"Converted from {self.source} to {self.format}: {kinds or 'no operators'}."
         for end in self.ends:
-            yield f"  {end.role} {end.name!r}: {end.type}{', now channels-last' * end.now_channels_last}"
+            yield f"  {end.role} {end.name!r}: {end.type}{end.remark}"
         yield from (f"  {reason}" for reason in self.float_reasons[:_MOST_LISTED])
         if len(self.float_reasons) > _MOST_LISTED:
             yield f"  and {len(self.float_reasons) - _MOST_LISTED:,} more, which --json lists"
