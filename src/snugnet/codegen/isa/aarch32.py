@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import MappingProxyType
 
 from snugnet.codegen.isa.base import Dot, Isa, Machine
 from snugnet.codegen.isa.eabi import EabiFamily, uses_float_registers
 from snugnet.codegen.isa.family import Cpu, Need, chosen_float_abi
+from snugnet.codegen.isa.neon import pack_bytes
 from snugnet.codegen.isa.scalar import Scalar
-from snugnet.codegen.language import I8, I16, I32, U8, Expr, Type, concat
+from snugnet.codegen.language import I16, I32, U8, Expr, Type, concat
 
 _PRODUCT = Dot(I16, I16, 1, 4)
 
@@ -54,11 +56,7 @@ class Neon32(Isa):
     def pack(self, vectors: Sequence[Expr], offset: Expr | None, element: Type) -> tuple[Expr, list[int]]:
         if element.bits != 8 or any(vector.lanes != self.lanes for vector in vectors):
             return super().pack(vectors, offset, element)
-        halves = concat([_neon("vqmovns", I16.times(4), vector) for vector in vectors]).parts(8)
-        if offset is not None:
-            halves = [half.math("sadd.sat", offset.to(I16)) for half in halves]
-        packed = concat([_neon("vqmovns" if element == I8 else "vqmovnsu", element.times(8), half) for half in halves])
-        return packed, list(range(len(vectors) * self.lanes))
+        return pack_bytes(vectors, offset, element, partial(_neon, "vqmovns"), partial(_neon, "vqmovnsu"))
 
     def lookup(self, table: Expr, indices: Expr) -> Expr:
         """A lane at a time: the table would fill every register."""

@@ -7,10 +7,12 @@ import platform
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from types import MappingProxyType
 
 from snugnet.codegen.isa.base import Dot, Isa, Machine
 from snugnet.codegen.isa.family import Cpu, Family, Need, refuse_float_abi
+from snugnet.codegen.isa.neon import pack_bytes
 from snugnet.codegen.isa.scalar import Scalar
 from snugnet.codegen.language import I8, I16, I32, I64, U8, Expr, Type, concat
 
@@ -66,11 +68,7 @@ class Neon(Isa):
     def pack(self, vectors: Sequence[Expr], offset: Expr | None, element: Type) -> tuple[Expr, list[int]]:
         if element.bits != 8 or any(vector.lanes != self.lanes for vector in vectors):
             return super().pack(vectors, offset, element)
-        halves = concat([_neon("sqxtn", I16.times(4), vector) for vector in vectors]).parts(8)
-        if offset is not None:
-            halves = [half.math("sadd.sat", offset.to(I16)) for half in halves]
-        packed = concat([_neon("sqxtn" if element == I8 else "sqxtun", element.times(8), half) for half in halves])
-        return packed, list(range(len(vectors) * self.lanes))
+        return pack_bytes(vectors, offset, element, partial(_neon, "sqxtn"), partial(_neon, "sqxtun"))
 
     def lookup(self, table: Expr, indices: Expr) -> Expr:
         if indices.lanes < 4:
