@@ -8,7 +8,7 @@ import pytest
 from llvmlite import binding
 
 from snugnet.codegen import compiler, host
-from snugnet.codegen.dispatch import Enter, RunSteps, Work
+from snugnet.codegen.dispatch import Enter, RunCalls, Work
 from snugnet.codegen.isa import arm
 
 TRIPLES = {"Linux": "aarch64-unknown-linux-gnu", "Darwin": "arm64-apple-darwin23", "Windows": "aarch64-pc-windows-msvc"}
@@ -53,7 +53,7 @@ def test_a_cap_holds_within_its_family(pretend, monkeypatch, cap, expected):
 
 @pytest.mark.parametrize("triple", TRIPLES.values())
 def test_the_dispatcher_compiles_without_outside_symbols(triple):
-    functions = [source.generate(f"f{n}", arm.NEON) for n, source in enumerate((Enter(16), RunSteps(), Work()))]
+    functions = [source.generate(f"f{n}", arm.NEON) for n, source in enumerate((Enter(16), RunCalls(), Work()))]
 
     code = compiler.assembly(compiler.module_text(functions), arm.NEON.machine._replace(triple=triple))
 

@@ -37,8 +37,8 @@ def layer(name, weights="random(seed=1)"):
 def module_of(name, isa):
     model = layer(name)
     shapes = [model.graph.inputs[0].shape]
-    steps = [step for own in Schedule(Program.of(kernel_form(model, None, shapes), isa), shapes).steps for step in own]
-    return compiler.module_text([step.routine.generate(f"step{number}", isa) for number, step in enumerate(steps)])
+    calls = [call for own in Schedule(Program.of(kernel_form(model, None, shapes), isa), shapes).calls for call in own]
+    return compiler.module_text([call.routine.generate(f"kernel{number}", isa) for number, call in enumerate(calls)])
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -95,7 +95,7 @@ def test_an_emulated_back_end_has_the_originals_tiles_and_weights(name, isa, mon
     model = layer(name)
     shapes = [model.graph.inputs[0].shape]
     programs = [Program.of(kernel_form(model, None, shapes), each) for each in (isa, isa.original)]
-    ours, theirs = ([step[:1] + step[2:] for own in Schedule(each, shapes).steps for step in own] for each in programs)
+    ours, theirs = ([call[:1] + call[2:] for own in Schedule(each, shapes).calls for call in own] for each in programs)
     assert ours == theirs
     assert [blob.data.tobytes() for blob in programs[0].blobs] == [blob.data.tobytes() for blob in programs[1].blobs]
     checked_session(model.graph, isa=isa)

@@ -47,8 +47,8 @@ def test_any_number_of_threads_gives_the_same_bits(shape):
     expected = reference.evaluate(model.graph, inputs)
     program = Program.of(kernel_form(model, None, [model.graph.inputs[0].shape]), host.best_isa())
     for threads in range(1, 6):
-        steps = [step for own in Schedule(program, [shape], threads).steps for step in own]
-        assert sum(min(step.threads, step.items) == threads for step in steps) >= 3
+        calls = [call for own in Schedule(program, [shape], threads).calls for call in own]
+        assert sum(min(call.threads, call.items) == threads for call in calls) >= 3
         with snugnet.Session(model, threads=threads) as session:
             run_all(session, [(inputs, expected)], times=3)
 

@@ -8,10 +8,10 @@ import mmap
 import numpy as np
 
 from snugnet.codegen import jit
+from snugnet.plan.calls import FAULT, Blob
 from snugnet.plan.form import kernel_form
 from snugnet.plan.program import Program
 from snugnet.plan.schedule import Schedule
-from snugnet.plan.steps import FAULT, Blob
 from support.native import model_of
 from support.processes import in_fork
 
@@ -40,15 +40,15 @@ def run_guarded(graph, inputs, isa, threads=1):
     program = Program.of(kernel_form(model_of(graph), None, [value.shape for value in graph.inputs]), isa)
     assert not program.fallbacks
     schedule = Schedule(program, [array.shape for array in inputs], threads)
-    steps = [
-        step._replace(numbers={**step.numbers, "fault_code": 1}) if "fault" in step.pointers else step
-        for step in itertools.chain(*schedule.steps)
+    calls = [
+        call._replace(numbers={**call.numbers, "fault_code": 1}) if "fault" in call.pointers else call
+        for call in itertools.chain(*schedule.calls)
     ]
-    calls = list(zip(steps, jit.load([step.routine for step in steps], isa)[0], strict=True))
-    return in_fork(lambda: [_run(schedule, calls, inputs, at_end) for at_end in (False, True)])
+    loaded = list(zip(calls, jit.load([call.routine for call in calls], isa)[0], strict=True))
+    return in_fork(lambda: [_run(schedule, loaded, inputs, at_end) for at_end in (False, True)])
 
 
-def _run(schedule, calls, inputs, at_end):
+def _run(schedule, loaded, inputs, at_end):
     faulthandler.disable()
     graph = schedule.program.graph
     buffers = {value: guarded(array.nbytes, at_end, array) for value, array in zip(graph.inputs, inputs, strict=True)}
@@ -60,15 +60,15 @@ def _run(schedule, calls, inputs, at_end):
             buffers[buffer] = guarded(4 if buffer is FAULT else schedule.nbytes(buffer), at_end)
         return buffers[buffer]
 
-    for step, code in calls:
-        regions = np.array([bytes_of(place.buffer).ctypes.data for place in step.pointers.values()], np.intp)
-        places = [(number, place.offset) for number, place in enumerate(step.pointers.values())]
-        arguments = np.array([*itertools.chain(*places), *step.numbers.values()], np.int64).astype(np.intp)
-        shares = max(1, min(step.threads, step.items))
-        bounds = [-(-step.items * share // shares) for share in range(shares + 1)]
+    for call, code in loaded:
+        regions = np.array([bytes_of(place.buffer).ctypes.data for place in call.pointers.values()], np.intp)
+        places = [(number, place.offset) for number, place in enumerate(call.pointers.values())]
+        arguments = np.array([*itertools.chain(*places), *call.numbers.values()], np.int64).astype(np.intp)
+        shares = max(1, min(call.threads, call.items))
+        bounds = [-(-call.items * share // shares) for share in range(shares + 1)]
         # Last share first: one that writes beyond its part then spoils what is finished.
         for first, last in reversed(list(itertools.pairwise(bounds))):
-            scratch = guarded(step.scratch, at_end)
+            scratch = guarded(call.scratch, at_end)
             _KERNEL(code)(arguments.ctypes.data, regions.ctypes.data, first, last, scratch.ctypes.data)
     ends = zip(graph.outputs, schedule.program.storage.output_roots, strict=True)
     return [bytes_of(root).view(value.dtype).reshape(schedule.shapes[value]).copy() for value, root in ends]

@@ -1,4 +1,4 @@
-"""The native side of a run: the loop over steps, the worker threads, and the entry from Python.
+"""The native side of a run: the loop over calls, the worker threads, and the entry from Python.
 
 They talk through blocks of words, whose layouts are the enumerations here. Python's C functions are reached through
 pointers in those blocks, so the code needs no symbol and no particular operating system.
@@ -14,12 +14,12 @@ from snugnet.codegen.language import I32, I64, POINTER, Expr, Function, atomics
 
 Control = IntEnum(
     "Control",
-    "STEPS STEP_COUNT ARGUMENTS REGIONS ARENA SCRATCH_STRIDE SLOTS NAP_LOCK "
+    "CALLS CALL_COUNT ARGUMENTS REGIONS ARENA SCRATCH_STRIDE SLOTS NAP_LOCK "
     "ARRAYS ARRAY_COUNT INPUT_COUNT FIRST_ARRAY_REGION ARRAY_TYPE TRUE FALSE "
     "INCREMENT SAVE_THREAD RESTORE_THREAD RELEASE_LOCK ACQUIRE_LOCK_TIMED",
     start=0,
 )
-StepRecord = IntEnum("StepRecord", "FUNCTION ARGUMENTS ITEMS THREADS SCRATCH", start=0)
+CallRecord = IntEnum("CallRecord", "FUNCTION ARGUMENTS ITEMS THREADS SCRATCH", start=0)
 Slot = IntEnum("Slot", "STATE SLEEPING FUNCTION ARGUMENTS REGIONS FIRST LAST SCRATCH LOCK ACQUIRE_LOCK", start=0)
 """A worker's mailbox. Its first words share one cache line."""
 State = IntEnum("State", "IDLE POSTED RUNNING QUIT", start=0)
@@ -54,28 +54,28 @@ class _Block(NamedTuple):
         return self.at(word).load(POINTER, aligned=True)
 
 
-class RunSteps(NamedTuple):
-    """void (control, first, last): the steps from `first` up to `last`."""
+class RunCalls(NamedTuple):
+    """void (control, first, last): the calls from `first` up to `last`."""
 
-    role: str = "steps"
+    role: str = "calls"
 
     def generate(self, name: str, isa: Isa) -> Function:
         f = Function(name, isa.word, [POINTER, isa.word, isa.word])
-        _run_steps(f, isa, _Block(f.parameters[0]), *f.parameters[1:])
+        _run_calls(f, isa, _Block(f.parameters[0]), *f.parameters[1:])
         return f
 
 
-def _run_steps(f: Function, isa: Isa, control: _Block, first: Expr, last: Expr) -> None:
+def _run_calls(f: Function, isa: Isa, control: _Block, first: Expr, last: Expr) -> None:
     regions = control.pointer(Control.REGIONS)
     with f.loop(first, last) as number:
-        step = _Block(_Block(control.pointer(Control.STEPS)).at(number * len(StepRecord)))
+        call = _Block(_Block(control.pointer(Control.CALLS)).at(number * len(CallRecord)))
         kernel, items, threads = (
-            step.pointer(StepRecord.FUNCTION),
-            step.word(StepRecord.ITEMS),
-            step.word(StepRecord.THREADS),
+            call.pointer(CallRecord.FUNCTION),
+            call.word(CallRecord.ITEMS),
+            call.word(CallRecord.THREADS),
         )
-        arguments = _Block(control.pointer(Control.ARGUMENTS)).at(step.word(StepRecord.ARGUMENTS))
-        scratch = control.pointer(Control.ARENA) + step.word(StepRecord.SCRATCH)
+        arguments = _Block(control.pointer(Control.ARGUMENTS)).at(call.word(CallRecord.ARGUMENTS))
+        scratch = control.pointer(Control.ARENA) + call.word(CallRecord.SCRATCH)
 
         def slot_of(thread: Expr) -> _Block:
             return _Block(_Block(control.pointer(Control.SLOTS)).at((thread - 1) * SLOT_WORDS))
@@ -160,7 +160,7 @@ class Enter(NamedTuple):
     """A fast-call Python function of the input and output arrays, bound to the control block as an array.
 
     It gives False, having done nothing, unless every array is exactly as expected and no output overlaps another
-    array. Otherwise it runs every step with the GIL released, and gives True. `header` is the size of a bare object.
+    array. Otherwise it runs every call with the GIL released, and gives True. `header` is the size of a bare object.
     """
 
     header: int
@@ -203,7 +203,7 @@ class Enter(NamedTuple):
                 require((gap >= record(other).word(ArrayRecord.BYTES)) | (-gap >= expected.word(ArrayRecord.BYTES)))
 
         thread = f.call(control.pointer(Control.SAVE_THREAD), POINTER)
-        _run_steps(f, isa, control, f.index(0), control.word(Control.STEP_COUNT))
+        _run_calls(f, isa, control, f.index(0), control.word(Control.CALL_COUNT))
         f.run(control.pointer(Control.RESTORE_THREAD), thread)
         answer(Control.TRUE)
         return f

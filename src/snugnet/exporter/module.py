@@ -19,7 +19,7 @@ from snugnet.exporter.calls import Caller, Calls
 from snugnet.exporter.layers import layer_numbers
 from snugnet.exporter.settings import ExportSettings
 from snugnet.exporter.state import reset_function
-from snugnet.plan.image import Call, Image, Region
+from snugnet.plan.image import Image, LinkedCall, Region
 
 _MARKER = hashlib.sha256(b"where snugnet's constants go").digest()
 
@@ -27,7 +27,7 @@ _MARKER = hashlib.sha256(b"where snugnet's constants go").digest()
 class _SharedFrame(Frame):
     """A kernel for some known calls. The arguments on which they agree are compiled in, and the others are passed."""
 
-    def __init__(self, name: str, isa: Isa, routine: Routine, calls: Sequence[Call]) -> None:
+    def __init__(self, name: str, isa: Isa, routine: Routine, calls: Sequence[LinkedCall]) -> None:
         self._example = calls[0].arguments
         super().__init__(name, isa, routine.pointers, routine.numbers)
         columns = zip(*(call.arguments for call in calls), strict=True)

@@ -14,8 +14,8 @@ from snugnet.codegen.kernels.epilogue import Output
 from snugnet.codegen.kernels.staging import restored_number
 from snugnet.codegen.language import Type
 from snugnet.ir import Array, Op, Value
+from snugnet.plan.calls import Blob, NeedsFixedShapes, Place
 from snugnet.plan.fusion import Chain
-from snugnet.plan.steps import Blob, NeedsFixedShapes, Place
 from snugnet.plan.storage import Storage
 from snugnet.plan.tables import Table
 from snugnet.reference.quantization import output_bounds

@@ -54,8 +54,8 @@ class TensorInfo:
         return math.prod(self.sizes) * self.dtype.itemsize
 
 
-class Call(NamedTuple):
-    """A step with its addresses: `arguments` are a region and an offset for each pointer, and then the numbers."""
+class LinkedCall(NamedTuple):
+    """A call with its addresses: `arguments` are a region and an offset for each pointer, and then the numbers."""
 
     arguments: list[int]
     items: int
@@ -130,7 +130,7 @@ class Image(NamedTuple):
     outputs: tuple[TensorInfo, ...]
     routines: tuple[Routine, ...]
     """The kernel of each call."""
-    calls: tuple[Call, ...]
+    calls: tuple[LinkedCall, ...]
     layers: tuple[Span, ...]
     constants: Array
     """Packed weights and all else that the images of one program share."""

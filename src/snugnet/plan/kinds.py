@@ -11,7 +11,7 @@ from snugnet.ir import Op, is_quantized, ops
 from snugnet.passes.operands import Weighted
 
 _MOST_PHASES = 4096
-"""Of a transposed convolution. Each has its own packed weights and its own step, however small the output is."""
+"""Of a transposed convolution. Each has its own packed weights and its own call, however small the output is."""
 
 
 def _geometry_refusal(op: Weighted) -> str | None:

@@ -12,9 +12,9 @@ from snugnet.codegen.language import Type
 from snugnet.ir import Array, Op, Value
 from snugnet.plan import blocks
 from snugnet.plan.arena.layout import ArenaLayout
-from snugnet.plan.image import Call, Fallback, Image, Region, Slot, Span, State, TensorInfo, Variable
+from snugnet.plan.calls import FAULT, SCRATCH, Blob, Buffer
+from snugnet.plan.image import Fallback, Image, LinkedCall, Region, Slot, Span, State, TensorInfo, Variable
 from snugnet.plan.schedule import Schedule
-from snugnet.plan.steps import FAULT, SCRATCH, Blob, Buffer
 
 _SAMPLED_BYTES = 64
 
@@ -62,22 +62,22 @@ def link(schedule: Schedule, layout: ArenaLayout, constants: Constants) -> Image
     ends = (*graph.inputs, *program.storage.output_roots)
     homes.update({root: (n, 0) for n, root in enumerate(ends, Region.ARRAYS)})
 
-    routines, calls, spans, can_fail = [], list[Call](), [], False
-    for layer, steps, scratch in zip(program.layers, schedule.steps, layout.scratch_offsets, strict=True):
-        first, homes[SCRATCH] = len(calls), (Region.ARENA.value, scratch)
-        for step in steps:
-            if "fault" in step.pointers:
-                step, can_fail = step._replace(numbers={**step.numbers, "fault_code": len(calls) + 1}), True
+    routines, linked, spans, can_fail = [], list[LinkedCall](), [], False
+    for layer, calls, scratch in zip(program.layers, schedule.calls, layout.scratch_offsets, strict=True):
+        first, homes[SCRATCH] = len(linked), (Region.ARENA.value, scratch)
+        for call in calls:
+            if "fault" in call.pointers:
+                call, can_fail = call._replace(numbers={**call.numbers, "fault_code": len(linked) + 1}), True
             arguments: list[int] = []
-            for buffer, offset in step.pointers.values():
+            for buffer, offset in call.pointers.values():
                 region, start = homes[buffer]
                 arguments += region, start + offset
-            arguments += step.numbers.values()
-            routines.append(step.routine)
-            calls.append(Call(arguments, step.items, max(1, min(step.threads, step.items)), scratch, step.part))
+            arguments += call.numbers.values()
+            routines.append(call.routine)
+            linked.append(LinkedCall(arguments, call.items, max(1, min(call.threads, call.items)), scratch, call.part))
         fallback = _fallback(layer.ops[0], schedule, homes) if layer.sizer is None else None
         parts = tuple((part.label, part.tensors) for part in layer.parts)
-        spans.append(Span(layer.label, layer.tensors, first, len(calls), fallback, parts))
+        spans.append(Span(layer.label, layer.tensors, first, len(linked), fallback, parts))
 
     inputs, outputs = (
         tuple(TensorInfo.of(v, schedule.shapes[v]) for v in end) for end in (graph.inputs, graph.outputs)
@@ -86,7 +86,7 @@ def link(schedule: Schedule, layout: ArenaLayout, constants: Constants) -> Image
         inputs,
         outputs,
         tuple(routines),
-        tuple(calls),
+        tuple(linked),
         tuple(spans),
         constants.block,
         tables.block,

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from typing import Any, TypeVar
 
 from snugnet.discovery import import_all
 from snugnet.ir import Op
 from snugnet.passes.engine import Declined
+from snugnet.plan.calls import Layer, Sizer
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
-from snugnet.plan.steps import Layer, Sizer
 
 Lowered = Sizer | Declined
 Lowering = TypeVar("Lowering", bound=Callable[[Any, Context], Lowered | None])
@@ -50,15 +49,19 @@ def overrides(function: Fusion) -> Fusion:
     return function
 
 
-def lowerings_of(kind: type[Op]) -> list[Callable[[Any, Context], Lowered | None]]:
+def _discover() -> None:
     import_all("snugnet.plan.layers")
-    # It makes a whole program of a body, and so stands above the other layers.
-    import_module("snugnet.plan.recurrence")
+    # Lowerings that make a whole program of a body stand above the layers.
+    import_all("snugnet.plan")
+
+
+def lowerings_of(kind: type[Op]) -> list[Callable[[Any, Context], Lowered | None]]:
+    _discover()
     return [function for base in kind.__mro__ for function in _LOWERINGS.get(base, ())]
 
 
 def lower(chains: Sequence[Chain], context: Context, fused: bool = True) -> list[Layer]:
-    import_all("snugnet.plan.layers")
+    _discover()
     layers, done = [], 0
     while done < len(chains):
         coming = chains[done : done + _LONGEST_FUSION]

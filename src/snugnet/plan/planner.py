@@ -10,13 +10,13 @@ from snugnet.codegen.isa import Isa
 from snugnet.errors import ModelError
 from snugnet.ir import Graph, Model
 from snugnet.plan.arena.quick import quick_layout
+from snugnet.plan.calls import NeedsFixedShapes
 from snugnet.plan.form import kernel_form, open_shapes
 from snugnet.plan.heads import split_head
 from snugnet.plan.image import Image, Shapes, Sizes
 from snugnet.plan.linker import Constants, link
 from snugnet.plan.program import Program
 from snugnet.plan.schedule import Schedule
-from snugnet.plan.steps import NeedsFixedShapes
 
 _TRIAL_SIZE = 64
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from snugnet.codegen.isa import Isa
 from snugnet.ir import Graph, Op, Value, ops
 from snugnet.ir.state import variables_of
+from snugnet.plan.calls import Blob, Layer, NeedsFixedShapes
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import chains
 from snugnet.plan.layers.movement import lower_copy
 from snugnet.plan.lowering import lower
 from snugnet.plan.shapes import ShapeRules
 from snugnet.plan.state import StateLayout, keeping_layer
-from snugnet.plan.steps import Blob, Layer, NeedsFixedShapes
 from snugnet.plan.storage import Storage
 
 

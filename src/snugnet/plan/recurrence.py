@@ -1,4 +1,4 @@
-"""A recurrent layer: its body is planned once, and its calls are repeated for every step with other addresses."""
+"""A recurrent layer: its body is planned once, and its calls are repeated for every frame with other addresses."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from snugnet.ir import Graph, Value, limits, ops
 from snugnet.passes.engine import Declined
+from snugnet.plan.calls import Buffer, Call, NeedsFixedShapes, Place, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.form import to_body_form
 from snugnet.plan.layers.strided import Located, Mapper
 from snugnet.plan.lowering import Lowered, lowers
 from snugnet.plan.program import Program
 from snugnet.plan.schedule import Schedule
-from snugnet.plan.steps import Buffer, NeedsFixedShapes, Place, Sizing, Step
 
 
 def _specialised_body(op: ops.Recurrence) -> tuple[Graph, list[Value]]:
@@ -61,7 +61,7 @@ def lower_recurrence(op: ops.Recurrence, context: Context) -> Lowered:
 @dataclass(frozen=True)
 class _Repeated:
     """The first carried tensor goes from one row of the history to the next. Each other takes turns between its
-    output and a spare, so that the last step writes the output."""
+    output and a spare, so that the last frame writes the output."""
 
     op: ops.Recurrence
     program: Program
@@ -71,32 +71,32 @@ class _Repeated:
     spares: list[Place]
     mapper: Mapper
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         body, (sequence, *initial), (history, *final) = self.program.graph, self.given, self.results
         count = sizing.shapes[sequence.value][0]
         schedule = Schedule(self.program, [value.sizes for value in body.inputs], sizing.threads)
-        once = [step for own in schedule.steps for step in own]
+        once = [call for own in schedule.calls for call in own]
         if count * len(once) > limits.MAX_OPERATORS:
-            self.op.fail(f"its {count:,} steps come to more than {limits.MAX_OPERATORS:,} calls")
+            self.op.fail(f"its {count:,} frames come to more than {limits.MAX_OPERATORS:,} calls")
 
         def row(tensor: Located, index: int) -> Place:
             return tensor.place.plus(index * math.prod(sizing.shapes[tensor.value][1:]) * tensor.type.size)
 
-        steps, carried = [], [each.place for each in initial]
+        calls, carried = [], [each.place for each in initial]
         ends: list[Buffer] = [*body.inputs, *self.program.storage.output_roots]
         for done, index in enumerate(range(count)[:: -1 if self.op.reverse else 1]):
             others = [each.place for each in final[1:]] if (count - done) % 2 else self.spares
             written = [row(history, index), *others]
             places = dict(zip(ends, [row(sequence, index), *carried, *self.captured, *written], strict=True))
-            steps += [_moved(step, places) for step in once]
+            calls += [_moved(call, places) for call in once]
             carried = written
         hidden = final[0].view(sizing)
-        return steps + self.mapper.copy(hidden._replace(place=carried[0]), hidden, sizing)
+        return calls + self.mapper.copy(hidden._replace(place=carried[0]), hidden, sizing)
 
 
-def _moved(step: Step, places: dict[Buffer, Place]) -> Step:
+def _moved(call: Call, places: dict[Buffer, Place]) -> Call:
     pointers = {
         name: places[place.buffer].plus(place.offset) if place.buffer in places else place
-        for name, place in step.pointers.items()
+        for name, place in call.pointers.items()
     }
-    return step._replace(pointers=pointers)
+    return call._replace(pointers=pointers)

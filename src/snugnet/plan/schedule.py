@@ -1,4 +1,4 @@
-"""A program for inputs of given sizes: every tensor's shape, and every step with its arguments."""
+"""A program for inputs of given sizes: every tensor's shape, and every call with its arguments."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 
 from snugnet.errors import ModelError
 from snugnet.ir import Op, Value, limits
+from snugnet.plan.calls import Blob, Call, Sizing
 from snugnet.plan.image import Sizes
 from snugnet.plan.program import Program
-from snugnet.plan.steps import Blob, Sizing, Step
 
-# Among steps that are all shared, each thread keeps its part of the data. In a model of light steps few would be
+# Among calls that are all shared, each thread keeps its part of the data. In a model of light calls few would be
 # shared, and each of those would first have to move its data between cores.
 _HANDOVER_CYCLES = 500
 _RARE_HANDOVER_CYCLES = 25_000
-_LIGHT_STEP_CYCLES = 7000
+_LIGHT_CALL_CYCLES = 7000
 
 
 class Schedule:
@@ -28,14 +28,14 @@ class Schedule:
         if max((*self.end_bytes, *self.root_bytes.values()), default=0) >= limits.MAX_TENSOR_BYTES:
             raise ModelError(f"a layer needs more than {limits.MAX_TENSOR_BYTES >> 30} GiB for inputs of this size")
         sizing = Sizing(program.isa, self.shapes, threads, _HANDOVER_CYCLES)
-        self.steps = self._steps(sizing)
+        self.calls = self._calls(sizing)
         """Of each layer."""
-        if sum(sizing.cycles) < _LIGHT_STEP_CYCLES * len(sizing.cycles):
-            self.steps = self._steps(Sizing(program.isa, self.shapes, threads, _RARE_HANDOVER_CYCLES))
+        if sum(sizing.cycles) < _LIGHT_CALL_CYCLES * len(sizing.cycles):
+            self.calls = self._calls(Sizing(program.isa, self.shapes, threads, _RARE_HANDOVER_CYCLES))
 
-    def _steps(self, sizing: Sizing) -> list[list[Step]]:
+    def _calls(self, sizing: Sizing) -> list[list[Call]]:
         return [
-            layer.sizer.steps(sizing)
+            layer.sizer.calls(sizing)
             if layer.sizer and any(0 not in self.shapes[value] for value in layer.ops[-1].outputs)
             else []
             for layer in self.program.layers
@@ -45,8 +45,8 @@ class Schedule:
         return math.prod(self.shapes[value]) * value.dtype.itemsize
 
     def blobs(self) -> Iterator[Blob]:
-        """Those that the steps read."""
-        places = (place for steps in self.steps for step in steps for place in step.pointers.values())
+        """Those that the calls read."""
+        places = (place for calls in self.calls for call in calls for place in call.pointers.values())
         return (buffer for buffer, _ in places if isinstance(buffer, Blob))
 
     def check_memory(self, arena_bytes: int) -> None:

@@ -8,8 +8,8 @@ from typing import cast
 
 from snugnet.ir import Dim, Op, Value, ops
 from snugnet.ir.types import shape_text
+from snugnet.plan.calls import NeedsFixedShapes
 from snugnet.plan.image import Sizes
-from snugnet.plan.steps import NeedsFixedShapes
 
 Rule = Callable[[list[Sizes]], Sequence[object]]
 

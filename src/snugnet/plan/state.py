@@ -15,9 +15,9 @@ from snugnet.codegen.kernels.shift import Shift
 from snugnet.ir import Value, ops
 from snugnet.ir.memory import activation_bytes
 from snugnet.ir.state import Variable
+from snugnet.plan.calls import Call, Layer, Place, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.layers.strided import Located, Mapper, View
-from snugnet.plan.steps import Layer, Place, Sizing, Step
 from snugnet.plan.storage import Storage
 
 Lifetimes = dict[Value, tuple[int, int]]
@@ -83,8 +83,8 @@ class _Kept:
     shifts: list[tuple[Place, Place, int]]
     mapper: Mapper
 
-    def steps(self, sizing: Sizing) -> list[Step]:
-        steps = [step for source, target in self.copies for step in self.mapper.copy(source, target, sizing)]
+    def calls(self, sizing: Sizing) -> list[Call]:
+        calls = [call for source, target in self.copies for call in self.mapper.copy(source, target, sizing)]
         for source, target, size in self.shifts:
-            steps.append(Step(Shift(), {"input": source, "output": target}, {"bytes": size}, 1))
-        return steps
+            calls.append(Call(Shift(), {"input": source, "output": target}, {"bytes": size}, 1))
+        return calls

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from snugnet.codegen import jit
-from snugnet.codegen.dispatch import ARRAY_WORDS, ArrayFlags, Control, Enter, RunSteps
+from snugnet.codegen.dispatch import ARRAY_WORDS, ArrayFlags, Control, Enter, RunCalls
 from snugnet.codegen.isa import Isa
 from snugnet.errors import InputError
 from snugnet.plan import blocks
@@ -28,7 +28,7 @@ _PYTHON_FUNCTIONS = {
     Control.RELEASE_LOCK: "PyThread_release_lock",
     Control.ACQUIRE_LOCK_TIMED: "PyThread_acquire_lock_timed",
 }
-_RUN_STEPS = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_ssize_t)
+_RUN_CALLS = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_ssize_t)
 _NOTHING = blocks.allocate(0)
 
 
@@ -36,14 +36,14 @@ class Dispatcher(NamedTuple):
     """The native code that walks any image's calls, and the words of its control block that never change."""
 
     enter: int
-    run_steps: Callable[[int, int, int], None]
+    run_calls: Callable[[int, int, int], None]
     control: Array
     compilations: int
 
     @classmethod
     def load(cls, isa: Isa) -> Dispatcher:
         python_api.check_array_layout()
-        (enter, run_steps), compilations = jit.load([Enter(python_api.OBJECT_HEADER), RunSteps()], isa)
+        (enter, run_calls), compilations = jit.load([Enter(python_api.OBJECT_HEADER), RunCalls()], isa)
         control = np.zeros(len(Control), np.intp)
         for word, value in {
             Control.FIRST_ARRAY_REGION: Region.ARRAYS,
@@ -53,7 +53,7 @@ class Dispatcher(NamedTuple):
             **{word: python_api.function_address(name) for word, name in _PYTHON_FUNCTIONS.items()},
         }.items():
             control[word] = value
-        return cls(enter, _RUN_STEPS(run_steps), control, compilations)
+        return cls(enter, _RUN_CALLS(run_calls), control, compilations)
 
 
 class Executable:
@@ -61,7 +61,7 @@ class Executable:
 
     def __init__(self, image: Image, kernels: Sequence[int], dispatcher: Dispatcher) -> None:
         """`kernels` are the addresses of the calls' code."""
-        self.image, self._run_steps = image, dispatcher.run_steps
+        self.image, self._run_calls = image, dispatcher.run_calls
         # Native code compares dtypes by identity.
         self._ends = [(info.sizes, np.dtype(info.dtype.name)) for info in (*image.inputs, *image.outputs)]
         self.outputs = self._ends[len(image.inputs) :]
@@ -78,11 +78,11 @@ class Executable:
         starts = accumulate((len(part) * self._words.itemsize for part in parts), initial=blocks.address(self._words))
         self._control = control = dispatcher.control.copy()
         for word, start in zip(
-            (Control.REGIONS, Control.ARRAYS, Control.STEPS, Control.ARGUMENTS), starts, strict=False
+            (Control.REGIONS, Control.ARRAYS, Control.CALLS, Control.ARGUMENTS), starts, strict=False
         ):
             control[word] = start
         control[Control.ARRAY_COUNT], control[Control.INPUT_COUNT] = len(self._ends), len(image.inputs)
-        control[Control.STEP_COUNT] = 0 if self._fallbacks else len(image.calls)
+        control[Control.CALL_COUNT] = 0 if self._fallbacks else len(image.calls)
         control[Control.SCRATCH_STRIDE] = image.scratch_stride
         self._enter = python_api.builtin_function(dispatcher.enter, control)
         self._control_address = blocks.address(control)
@@ -136,7 +136,7 @@ class Executable:
 
     def run_calls(self, first: int, stop: int) -> None:
         """On the arrays that were last given."""
-        self._run_steps(self._control_address, first, stop)
+        self._run_calls(self._control_address, first, stop)
 
     def run_fallback(self, fallback: Fallback, arrays: Sequence[Array]) -> None:
         from snugnet.ir.types import shape_text

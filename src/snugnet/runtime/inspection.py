@@ -37,8 +37,8 @@ def fallbacks(model: Model) -> list[str]:
 
 def time_layers(executable: Executable, schedule: Schedule, arrays: Sequence[Array], seconds: float) -> list[LayerTime]:
     """Medians over whole runs, so that each layer finds the caches as it does in earnest."""
-    layers = zip(executable.image.layers, schedule.steps, schedule.macs(), strict=True)
-    busy = [(layer, steps, macs) for layer, steps, macs in layers if steps or layer.fallback]
+    layers = zip(executable.image.layers, schedule.calls, schedule.macs(), strict=True)
+    busy = [(layer, calls, macs) for layer, calls, macs in layers if calls or layer.fallback]
     calls = [
         partial(executable.run_fallback, layer.fallback, arrays)
         if layer.fallback
@@ -57,11 +57,11 @@ def time_layers(executable: Executable, schedule: Schedule, arrays: Sequence[Arr
     return [
         LayerTime(
             layer.label,
-            steps[0].kernel.name if steps else "reference",
+            calls[0].kernel.name if calls else "reference",
             max(median - overhead, 1e-9),
             macs,
             layer.tensors,
             layer.fallback is None,
         )
-        for (layer, steps, macs), median in zip(busy, medians, strict=True)
+        for (layer, calls, macs), median in zip(busy, medians, strict=True)
     ]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from snugnet.codegen.isa import Isa
 from snugnet.ir import Value, ops
+from snugnet.plan.calls import Buffer, Call, Layer, Place, Sizing
 from snugnet.plan.program import Program
-from snugnet.plan.steps import Buffer, Layer, Place, Sizing, Step
 
 
 class Rows(NamedTuple):
@@ -45,7 +45,7 @@ class Banded(NamedTuple):
     output: Rows
     whole: frozenset[Value]
 
-    def steps(self, isa: Isa, band: range, moved: Mapping[Value, tuple[Place, int]]) -> list[Step]:
+    def calls(self, isa: Isa, band: range, moved: Mapping[Value, tuple[Place, int]]) -> list[Call]:
         """`moved` has the tensors that are not at home: where they start instead, and with which row."""
         operators, head = self.layer.ops, self.layer.ops[0]
         shapes = {value: value.sizes for op in operators for value in op.inputs}
@@ -68,8 +68,8 @@ class Banded(NamedTuple):
 
         assert self.layer.sizer is not None
         return [
-            step._replace(pointers={name: shifted(place) for name, place in step.pointers.items()})
-            for step in self.layer.sizer.steps(sizing)
+            call._replace(pointers={name: shifted(place) for name, place in call.pointers.items()})
+            for call in self.layer.sizer.calls(sizing)
         ]
 
 

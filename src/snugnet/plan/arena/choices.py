@@ -20,9 +20,9 @@ from snugnet.plan.arena.bands import banded
 from snugnet.plan.arena.depth_first import DepthFirst, Order
 from snugnet.plan.arena.layout import Need, alignment_for
 from snugnet.plan.arena.overlaps import Overlaps, overlaps_of
+from snugnet.plan.calls import Call, Layer, Sizer, Sizing
 from snugnet.plan.program import Program
 from snugnet.plan.schedule import Schedule
-from snugnet.plan.steps import Layer, Sizer, Sizing, Step
 
 _SQUEEZES = (1, 4, 8, 16, 64)
 """A layer's scratch shrinks with the `cache_bytes` that it is told of, which is divided by one of these."""
@@ -53,8 +53,8 @@ class _Squeezed:
     sizer: Sizer
     isa: Isa
 
-    def steps(self, sizing: Sizing) -> list[Step]:
-        return self.sizer.steps(Sizing(self.isa, sizing.shapes, threads=1, handover=1))
+    def calls(self, sizing: Sizing) -> list[Call]:
+        return self.sizer.calls(Sizing(self.isa, sizing.shapes, threads=1, handover=1))
 
 
 class Choices:
@@ -122,14 +122,14 @@ class Choices:
         cells = sum(math.prod(self._schedule.shapes[value]) for value in layer.ops[-1].outputs)
         return (2 * macs + 10 * cells) / math.pow(self._program.isa.lanes, 1.5)
 
-    def _instructions(self, steps: Sequence[Step], work: float, squeeze: int) -> float:
+    def _instructions(self, calls: Sequence[Call], work: float, squeeze: int) -> float:
         """`work` stands for kernels that cannot tell, and which squeezing is taken to slow a little."""
-        if len(steps) == 1 and isinstance(kernel := steps[0].kernel, MicroKernel):
-            return _CALL_INSTRUCTIONS + kernel.instructions(steps[0].numbers, steps[0].items)
-        return bool(steps) * (_SETUP_INSTRUCTIONS + work * (1 + math.log2(squeeze) / 50))
+        if len(calls) == 1 and isinstance(kernel := calls[0].kernel, MicroKernel):
+            return _CALL_INSTRUCTIONS + kernel.instructions(calls[0].numbers, calls[0].items)
+        return bool(calls) * (_SETUP_INSTRUCTIONS + work * (1 + math.log2(squeeze) / 50))
 
-    def _scratch(self, steps: Sequence[Step]) -> int:
-        return round_up(max((step.scratch for step in steps), default=0), self._alignment)
+    def _scratch(self, calls: Sequence[Call]) -> int:
+        return round_up(max((call.scratch for call in calls), default=0), self._alignment)
 
     def _saved(self, overlaps: Overlaps | None, first: int, stop: int) -> int:
         output = overlaps and self._needs.get(overlaps.output)
@@ -140,16 +140,16 @@ class Choices:
         return max([0, *(min(output.size - round_up(lead, self._alignment), need.size) for need, lead in ending)])
 
     def _alone(self, number: int) -> Iterator[Way]:
-        sizer, steps, smallest = self._program.layers[number].sizer, self._schedule.steps[number], math.inf
-        for squeeze, isa in self._isas.items() if sizer and steps else [(1, self._program.isa)]:
+        sizer, calls, smallest = self._program.layers[number].sizer, self._schedule.calls[number], math.inf
+        for squeeze, isa in self._isas.items() if sizer and calls else [(1, self._program.isa)]:
             if sizer and squeeze > 1:
-                steps = sizer.steps(Sizing(isa, self._schedule.shapes, threads=1, handover=1))
+                calls = sizer.calls(Sizing(isa, self._schedule.shapes, threads=1, handover=1))
             size = (
-                self._alive[number] + self._scratch(steps) - self._saved(overlaps_of(sizer, steps), number, number + 1)
+                self._alive[number] + self._scratch(calls) - self._saved(overlaps_of(sizer, calls), number, number + 1)
             )
             if size < smallest:
                 smallest = size
-                yield Way(number, number + 1, size, self._instructions(steps, self._work[number], squeeze), squeeze)
+                yield Way(number, number + 1, size, self._instructions(calls, self._work[number], squeeze), squeeze)
 
     def _order(self, first: int, stop: int, height: int) -> Order:
         layers = [layer for layer in self._banded[first:stop] if layer]
@@ -164,8 +164,8 @@ class Choices:
         layer = self._banded[number]
         assert layer is not None
         height, rows = min(height, layer.output.height), layer.output.height
-        steps = layer.steps(self._isas[squeeze], range((rows - height) // 2, (rows + height) // 2), {})
-        return self._scratch(steps), self._instructions(steps, self._work[number] * height / rows, squeeze) / height
+        calls = layer.calls(self._isas[squeeze], range((rows - height) // 2, (rows + height) // 2), {})
+        return self._scratch(calls), self._instructions(calls, self._work[number] * height / rows, squeeze) / height
 
     def _together(self, last: int) -> Iterator[Way]:
         """One order serves for every first layer."""

@@ -27,9 +27,11 @@ class CompactPlan:
         """The RAM that a run needs beside the arena and the stack."""
         numbers = {root: number for number, root in enumerate(spans)}
         self._needs, self._leads, self._aliases = list(self.needs.values()), {}, set()
-        for number, (layer, steps) in enumerate(zip(program.layers, schedule.steps, strict=True)):
-            self._needs.append(Need(round_up(max((s.scratch for s in steps), default=0), alignment), number, number))
-            overlaps = overlaps_of(layer.sizer, steps)
+        for number, (layer, calls) in enumerate(zip(program.layers, schedule.calls, strict=True)):
+            self._needs.append(
+                Need(round_up(max((call.scratch for call in calls), default=0), alignment), number, number)
+            )
+            overlaps = overlaps_of(layer.sizer, calls)
             if overlaps is None or spans.get(overlaps.output, (None,))[0] != number:
                 continue
             ending = {root for root in (*overlaps.leads, *overlaps.aliases) if spans.get(root, (0, None))[1] == number}
@@ -60,7 +62,7 @@ class CompactPlan:
     @property
     def ram_bytes(self) -> int:
         """All but the stack. An arena is never empty, and may end with the word for a gather's fault."""
-        can_fail = any("fault" in step.pointers for steps in self.schedule.steps for step in steps)
+        can_fail = any("fault" in call.pointers for calls in self.schedule.calls for call in calls)
         return max(self.arena_bytes + self._alignment * can_fail, self._alignment) + self.outside_bytes
 
     def costly_concats(self) -> list[Op]:
@@ -76,8 +78,8 @@ class CompactPlan:
 
 def _end_spans(schedule: Schedule) -> dict[Value, tuple[int, int]]:
     program, touching = schedule.program, dict[object, list[int]]()
-    for number, steps in enumerate(schedule.steps):
-        for buffer in {place.buffer for step in steps for place in step.pointers.values()}:
+    for number, calls in enumerate(schedule.calls):
+        for buffer in {place.buffer for call in calls for place in call.pointers.values()}:
             touching.setdefault(buffer, []).append(number)
     end = len(program.layers)
     inputs = {root: (0, touching.get(root, [0])[-1]) for root in program.graph.inputs}

@@ -17,7 +17,7 @@ from snugnet.codegen.kernels.slide import Slide
 from snugnet.ir import Value
 from snugnet.plan.arena.bands import Banded, Reading, Rows
 from snugnet.plan.arena.layout import alignment_for
-from snugnet.plan.steps import SCRATCH, Place, Sizing, Step
+from snugnet.plan.calls import SCRATCH, Call, Place, Sizing
 
 
 class Turn(NamedTuple):
@@ -126,7 +126,7 @@ class Order:
 
 @dataclass(frozen=True)
 class DepthFirst:
-    """The steps of an order, for kernels that keep to the `cache_bytes` of `isa`. The buffers follow their scratch."""
+    """The calls of an order, for kernels that keep to the `cache_bytes` of `isa`. The buffers follow their scratch."""
 
     order: Order
     isa: Isa
@@ -135,29 +135,29 @@ class DepthFirst:
     def output(self) -> Value:
         return self.order.layers[-1].output.root
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         layers, alignment = self.order.layers, alignment_for(self.isa)
         offsets, size = self.order.buffers(0, alignment)
         moved = {layers[number].output.value: (Place(SCRATCH, offset), 0) for number, offset in offsets.items()}
-        steps: list[Step] = []
+        calls: list[Call] = []
         for number, band, kept in self.order.turns:
             output, own = layers[number].output, []
             if number in offsets and band.stop - moved[output.value][1] > self.order.held[number]:
                 own = self._slide(output, moved, range(kept, band.start))
                 moved[output.value] = moved[output.value][0], kept
-            steps += [step._replace(part=number) for step in own + layers[number].steps(self.isa, band, moved)]
-        room = round_up(max((step.scratch for step in steps), default=0), alignment)
+            calls += [call._replace(part=number) for call in own + layers[number].calls(self.isa, band, moved)]
+        room = round_up(max((call.scratch for call in calls), default=0), alignment)
 
         def behind(place: Place) -> Place:
             return place.plus(room) if place.buffer is SCRATCH else place
 
         return [
-            step._replace(pointers={name: behind(place) for name, place in step.pointers.items()}, scratch=room + size)
-            for step in steps
+            call._replace(pointers={name: behind(place) for name, place in call.pointers.items()}, scratch=room + size)
+            for call in calls
         ]
 
-    def _slide(self, output: Rows, moved: Mapping[Value, tuple[Place, int]], rows: range) -> list[Step]:
+    def _slide(self, output: Rows, moved: Mapping[Value, tuple[Place, int]], rows: range) -> list[Call]:
         start, held = moved[output.value]
         kernel = Slide.for_rows(output.row_bytes, self.isa.lanes)
         pointers = {"input": start.plus((rows.start - held) * output.row_bytes), "output": start}
-        return [Step(kernel, pointers, {"pieces": len(rows) * output.row_bytes // kernel.piece_bytes}, 1)] * bool(rows)
+        return [Call(kernel, pointers, {"pieces": len(rows) * output.row_bytes // kernel.piece_bytes}, 1)] * bool(rows)

@@ -9,8 +9,8 @@ def occupied_bytes(plan: CompactPlan) -> list[int]:
     """For each layer, its scratch and the tensors that are alive. Bytes that two of them share count once."""
     schedule, layout = plan.schedule, plan.layout
     spans = [
-        [(start, max((step.scratch for step in steps), default=0))]
-        for steps, start in zip(schedule.steps, layout.scratch_offsets, strict=True)
+        [(start, max((call.scratch for call in calls), default=0))]
+        for calls, start in zip(schedule.calls, layout.scratch_offsets, strict=True)
     ]
     for root, (_, first, last) in plan.needs.items():
         for alive in spans[first : last + 1]:

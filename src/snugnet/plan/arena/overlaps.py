@@ -8,7 +8,7 @@ from typing import NamedTuple
 from snugnet.codegen.kernels.micro.kernel import MicroKernel
 from snugnet.ir import Value
 from snugnet.plan.arena.depth_first import DepthFirst
-from snugnet.plan.steps import Sizer, Step
+from snugnet.plan.calls import Call, Sizer
 
 
 class Overlaps(NamedTuple):
@@ -21,12 +21,12 @@ class Overlaps(NamedTuple):
     aliases: frozenset[Value] = frozenset()
 
 
-def overlaps_of(sizer: Sizer | None, steps: Sequence[Step]) -> Overlaps | None:
+def overlaps_of(sizer: Sizer | None, calls: Sequence[Call]) -> Overlaps | None:
     if isinstance(sizer, DepthFirst):
         return Overlaps(sizer.output, sizer.order.root_leads(0))
-    if len(steps) != 1 or "output" not in steps[0].pointers:
+    if len(calls) != 1 or "output" not in calls[0].pointers:
         return None
-    kernel, pointers, numbers, items, *_ = steps[0]
+    kernel, pointers, numbers, items, *_ = calls[0]
     output, start = pointers["output"]
     by_name, replaced = kernel.leads(numbers, items), kernel.aliases() if isinstance(kernel, MicroKernel) else ()
     names: dict[Value, list[str]] = {}

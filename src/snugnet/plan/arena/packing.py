@@ -19,11 +19,11 @@ _MOST_VISITS = 1_000_000
 
 
 def crowding(needs: Sequence[Need], leads: Leads) -> list[int]:
-    """The bytes that each step needs, however the buffers are placed."""
+    """The bytes that each layer needs, however the buffers are placed."""
     totals = [0] * (1 + max((need.last for need in needs), default=0))
     for size, first, last in needs:
-        for step in range(first, last + 1):
-            totals[step] += size
+        for layer in range(first, last + 1):
+            totals[layer] += size
     saved: dict[int, int] = defaultdict(int)
     for (output, source), lead in leads.items():
         saved[output] += max(0, min(needs[output].size - lead, needs[source].size))
@@ -39,8 +39,8 @@ class _Packer:
         self.sizes = [need.size for need in needs]
         alive = defaultdict(list)
         for number, (_, first, last) in enumerate(needs):
-            for step in range(first, last + 1):
-                alive[step].append(number)
+            for layer in range(first, last + 1):
+                alive[layer].append(number)
         self.rivals: list[list[tuple[int, int, int]]] = [[] for _ in needs]
         """The other buffer, and how far this one must start below it or else above it."""
         for one, other in sorted({pair for numbers in alive.values() for pair in combinations(numbers, 2)}):

@@ -14,17 +14,17 @@ _MOST_BYTES_BY_SIZE = 32 << 20
 
 def quick_layout(schedule: Schedule) -> ArenaLayout:
     """The tensors, of which none that are alive together overlap, and then scratch for each thread."""
-    lifetimes, steps = schedule.program.lifetimes, [step for own in schedule.steps for step in own]
+    lifetimes, calls = schedule.program.lifetimes, [call for own in schedule.calls for call in own]
     needs = [Need(schedule.root_bytes[root], *span) for root, span in lifetimes.items()]
-    threads = max((step.threads for step in steps), default=1)
+    threads = max((call.threads for call in calls), default=1)
     offsets, end = allocate_by_size(needs) if threads > 1 else allocate(needs)
     if threads > 1 and end > _MOST_BYTES_BY_SIZE:
         offsets, end = allocate(needs)
-    scratch = max((step.scratch for step in steps), default=0)
+    scratch = max((call.scratch for call in calls), default=0)
     scratch += -scratch % ALIGNMENT
     schedule.check_memory(size := end + threads * scratch)
     return ArenaLayout(
-        dict(zip(lifetimes, offsets, strict=True)), [end] * len(schedule.steps), scratch, size, ALIGNMENT
+        dict(zip(lifetimes, offsets, strict=True)), [end] * len(schedule.calls), scratch, size, ALIGNMENT
     )
 
 
@@ -35,19 +35,19 @@ def allocate(needs: Sequence[Need], alignment: int = ALIGNMENT) -> tuple[list[in
     for index in sorted(range(len(needs)), key=lambda index: -needs[index].size):
         size, first, last = needs[index]
         size += -size % alignment
-        steps, offset = taken[first : last + 1], 0
-        for start, stop in sorted({span for step in steps for span in step}):
+        layers, offset = taken[first : last + 1], 0
+        for start, stop in sorted({span for layer in layers for span in layer}):
             if start >= offset + size:
                 break
             offset = max(offset, stop)
-        for step in steps:
-            step.append((offset, offset + size))
+        for layer in layers:
+            layer.append((offset, offset + size))
         offsets[index], total = offset, max(total, offset + size)
     return offsets, total
 
 
 def allocate_by_size(needs: Sequence[Need]) -> tuple[list[int], int]:
-    """As `allocate`, but only buffers of one size take each other's place. `needs` are ordered by their first step.
+    """As `allocate`, but only buffers of one size take each other's place. `needs` are ordered by their first layer.
 
     Threads cut equal buffers at equal places, so each then writes where its own cache has the lines already.
     """

@@ -1,1 +1,1 @@
-"""For each kind of operator, its kernel, its packed constants and its steps. Each module registers its lowerings."""
+"""For each kind of operator, its kernel, its packed constants and its calls. Each module registers its lowerings."""

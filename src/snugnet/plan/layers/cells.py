@@ -1,4 +1,4 @@
-"""The steps of an integer LSTM and of an SVDF, and the 16-bit functions that spelled-out layers have."""
+"""One frame of an integer LSTM and of an SVDF, and the 16-bit functions that spelled-out layers have."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from snugnet.codegen.kernels.scaling import as_numbers, fixed_scaling
 from snugnet.codegen.language import I16, Type
 from snugnet.ir import Value, has_scale, ops
 from snugnet.passes.engine import Declined
+from snugnet.plan.calls import Call, Place, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.layers.strided import Located, Mapper
 from snugnet.plan.layers.sums import centred_reach
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.plan.steps import Place, Sizing, Step
 from snugnet.plan.wide_functions import is_widening, needs_no_table
 from snugnet.reference import parameters
 from snugnet.reference.approximations import curve_factor
@@ -31,9 +31,9 @@ class _Batched:
     pointers: dict[str, Place]
     numbers: Numbers
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         rows, units = sizing.shapes[self.result]
-        return [Step(self.kernel, self.pointers, self.numbers, rows, 0, sizing.threads_for(rows * units * 10))]
+        return [Call(self.kernel, self.pointers, self.numbers, rows, 0, sizing.threads_for(rows * units * 10))]
 
 
 def _places(names: str, values: list[Value], context: Context) -> dict[str, Place]:
@@ -86,7 +86,7 @@ class _Function:
     numbers: Numbers
     pointers: dict[str, Place]
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         source, target = self.source.view(sizing), self.target.view(sizing)
         return self.mapper.apply(self.formula, [source], target, sizing, self.numbers, self.pointers)
 

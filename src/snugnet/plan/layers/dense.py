@@ -18,6 +18,7 @@ from snugnet.codegen.kernels.staging import Extent, Stager, Window
 from snugnet.ir import Array, ops
 from snugnet.passes.engine import Declined
 from snugnet.passes.operands import Weighted
+from snugnet.plan.calls import Call, NeedsFixedShapes, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
 from snugnet.plan.image import Sizes
@@ -25,7 +26,6 @@ from snugnet.plan.kinds import refusal
 from snugnet.plan.layers.weighted import Factors, Finish, choose_factors, lower_epilogue
 from snugnet.plan.layers.windows import Phase, extent_of, in_3d, phases_of, window_of
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.plan.steps import NeedsFixedShapes, Sizing, Step
 
 _SINGLE_TAP = Window((1, 1, 1), (1, 1, 1), (1, 1, 1))
 _WINOGRAD_WINDOW = Window((1, 3, 3), (1, 1, 1), (1, 1, 1))
@@ -162,7 +162,7 @@ class _Dense:
     product: LoweredGemm
     pixel_bytes: int
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         shape, finish = sizing.shapes[self.op.output], self.product.finish
         if self.residual is not None and any(sizing.shapes[value] != shape for value in self.residual.inputs):
             raise NeedsFixedShapes
@@ -174,7 +174,7 @@ class _Dense:
             assert isinstance(self.op, ops.Conv)
             extent = extent_of(self.op, sizing)
             launch = self.kernel.launch(sizing.isa, extent, _pitches(extent.output, self.pixel_bytes), threads)
-        return [Step.of(self.kernel, finish.pointers, finish.numbers, launch, threads)]
+        return [Call.of(self.kernel, finish.pointers, finish.numbers, launch, threads)]
 
 
 @lowers(ops.ConvTranspose)
@@ -205,10 +205,10 @@ class _Transposed:
     parts: list[tuple[tuple[Phase, ...], LoweredGemm, Convolution]]
     pixel_bytes: int
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         (batch, source, target, _), strides = extent_of(self.op, sizing), in_3d(self.op.strides)
         dense, spaced = _pitches(target, self.pixel_bytes), _pitches(target, self.pixel_bytes, strides)
-        steps = []
+        calls = []
         for phases, product, kernel in self.parts:
             sizes = tuple(len(range(p.offset, n, step)) for p, n, step in zip(phases, target, strides, strict=True))
             if pixels := batch * math.prod(sizes):
@@ -218,5 +218,5 @@ class _Transposed:
                 start = pointers["output"].plus(
                     sum(p.offset * pitch for p, pitch in zip(phases, dense[1:], strict=True))
                 )
-                steps.append(Step.of(kernel, pointers | {"output": start}, product.finish.numbers, launch, threads))
-        return steps
+                calls.append(Call.of(kernel, pointers | {"output": start}, product.finish.numbers, launch, threads))
+        return calls

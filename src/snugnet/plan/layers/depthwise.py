@@ -12,6 +12,7 @@ from snugnet.codegen.kernels.expansion import PREFIX, ExpandedDepthwise
 from snugnet.codegen.kernels.staging import Stager
 from snugnet.ir import ops
 from snugnet.passes.engine import Declined
+from snugnet.plan.calls import Call, Place, Sizer, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
 from snugnet.plan.kinds import has_kernel, is_depthwise, refusal
@@ -19,7 +20,6 @@ from snugnet.plan.layers.dense import LoweredGemm, expansion
 from snugnet.plan.layers.weighted import Factors, choose_factors, lower_epilogue
 from snugnet.plan.layers.windows import extent_of, window_of
 from snugnet.plan.lowering import Lowered, fuses, lowers
-from snugnet.plan.steps import Place, Sizer, Sizing, Step
 from snugnet.reference.quantization import uses_fixed_point
 
 _FEWEST_EXPANDED_COLUMNS = 12
@@ -101,7 +101,7 @@ class _Depthwise:
     numbers: Numbers
     pixel_cycles: float
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         threads = sizing.threads_for(math.prod(sizing.shapes[self.op.output][:-1]) * self.pixel_cycles)
         launch = self.kernel.launch(extent_of(self.op, sizing), threads)
-        return [Step.of(self.kernel, self.pointers, self.numbers, launch, threads)]
+        return [Call.of(self.kernel, self.pointers, self.numbers, launch, threads)]

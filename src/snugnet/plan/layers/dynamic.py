@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from snugnet.codegen.kernels import dynamic
 from snugnet.ir import ops
+from snugnet.plan.calls import Call, Place, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.hybrid import Rescale
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.plan.steps import Place, Sizing, Step
 
 
 @lowers(ops.DynamicQuantize)
@@ -27,10 +27,10 @@ class _Measured:
     kernel: dynamic.DynamicQuantize
     pointers: dict[str, Place]
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         shape, axes = sizing.shapes[self.op.input], self.op.row_axes
         rows, threads = math.prod(shape[:axes]), sizing.threads_for(math.prod(shape))
-        return [Step(self.kernel, self.pointers, {"count": math.prod(shape[axes:])}, rows, 0, min(threads, rows))]
+        return [Call(self.kernel, self.pointers, {"count": math.prod(shape[axes:])}, rows, 0, min(threads, rows))]
 
 
 @lowers(Rescale)
@@ -47,7 +47,7 @@ class _Rescaled:
     kernel: dynamic.Rescale
     pointers: dict[str, Place]
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         shape, rows = sizing.shapes[self.op.input], math.prod(sizing.shapes[self.op.inputs[1]])
         pixels, threads = math.prod(shape[:-1]), sizing.threads_for(math.prod(shape) // 4)
-        return [Step(self.kernel, self.pointers, {"pixels": pixels // rows}, pixels, 0, threads)]
+        return [Call(self.kernel, self.pointers, {"pixels": pixels // rows}, pixels, 0, threads)]

@@ -17,12 +17,12 @@ from snugnet.codegen.kernels.scaling import as_numbers, fixed_scaling, float_sca
 from snugnet.codegen.language import F32, Type
 from snugnet.ir import Op, is_quantized, ops
 from snugnet.passes.engine import Declined
+from snugnet.plan.calls import Call, Place, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
 from snugnet.plan.layers.strided import Located, Mapper, View
 from snugnet.plan.layers.sums import aligned_scalings, centred_reach, is_worth_flooring, lower_sum, output_steps
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.plan.steps import Place, Sizing, Step
 from snugnet.plan.tables import Table
 from snugnet.reference import parameters
 from snugnet.reference.fixed_point import quantize_multiplier
@@ -61,7 +61,7 @@ class _Mapped:
     pointers: dict[str, Place]
     pattern: tuple[int, View] | None
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         tensors, shape = (*self.sources, self.target), sizing.shapes[self.target.value]
         if self.pattern is not None:
             parts = _along_pattern([each.view(sizing) for each in tensors], *self.pattern)
@@ -70,9 +70,9 @@ class _Mapped:
         else:
             parts = [[each.view(sizing) for each in tensors]]
         return [
-            step
+            call
             for *sources, target in parts
-            for step in self.mapper.apply(self.formula, sources, target, sizing, self.numbers, self.pointers)
+            for call in self.mapper.apply(self.formula, sources, target, sizing, self.numbers, self.pointers)
         ]
 
 

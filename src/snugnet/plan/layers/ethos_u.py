@@ -11,18 +11,18 @@ from snugnet.codegen.kernels.ethos_u import CACHE_LINE, Invoke, Transfer
 from snugnet.codegen.language import Type
 from snugnet.ir import Value
 from snugnet.passes.engine import Declined
+from snugnet.plan.calls import FAULT, Call, Place, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.plan.steps import FAULT, Place, Sizing, Step
 from snugnet.targets.ethos_u.streams import CommandStream
 
 
 @dataclass(frozen=True)
 class _Fixed:
-    calls: list[Step]
+    made: list[Call]
 
-    def steps(self, sizing: Sizing) -> list[Step]:
-        return self.calls
+    def calls(self, sizing: Sizing) -> list[Call]:
+        return self.made
 
 
 @lowers(CommandStream)
@@ -32,10 +32,10 @@ def lower_command_stream(op: CommandStream, context: Context) -> Lowered:
     scratch_bytes = round_up(op.scratch_bytes, CACHE_LINE)
     fast_bytes, block = round_up(op.fast_scratch_bytes, CACHE_LINE), context.place(op.memory)
 
-    def transfer(value: Value, offset: int, to_npu: bool) -> Step:
+    def transfer(value: Value, offset: int, to_npu: bool) -> Call:
         flips = value.dtype.itemsize == 1 and value.dtype != bool and context.stored(value) != Type.of(value.dtype)
         numbers = {"offset": offset, "count": value.type.nbytes or 0}
-        return Step(Transfer(to_npu, flips), {"tensor": context.place(value), "block": block}, numbers, 1)
+        return Call(Transfer(to_npu, flips), {"tensor": context.place(value), "block": block}, numbers, 1)
 
     payload, constants = (value.array.reshape(-1).view(np.uint8) for value in op.inputs[:2])
     constants = np.pad(constants, (0, -constants.size % CACHE_LINE)) if constants.size % CACHE_LINE else constants
@@ -45,7 +45,7 @@ def lower_command_stream(op: CommandStream, context: Context) -> Lowered:
     return _Fixed(
         [
             *(transfer(value, offset, True) for value, offset in zip(op.tensors, op.input_offsets, strict=True)),
-            Step(Invoke(fast_bytes > 0), pointers | {"fault": Place(FAULT)}, numbers, 1),
+            Call(Invoke(fast_bytes > 0), pointers | {"fault": Place(FAULT)}, numbers, 1),
             *(transfer(value, offset, False) for value, offset in zip(op.results, op.output_offsets, strict=True)),
         ]
     )

@@ -11,9 +11,9 @@ from snugnet.codegen.kernels.gather import Gather, PickChannels, Take
 from snugnet.codegen.language import Type
 from snugnet.ir import Array, Value, ops
 from snugnet.passes.engine import Declined
+from snugnet.plan.calls import FAULT, Blob, Call, Place, Sizer, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.plan.steps import FAULT, Blob, Place, Sizer, Sizing, Step
 
 _MOST_PICKED_VECTORS = 8
 
@@ -45,7 +45,7 @@ class _Computed:
     kernel: Gather
     pointers: dict[str, Place]
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         op, depth = self.op, self.kernel.depth
         axis, batch_axes = (op.axis, op.batch_dims) if isinstance(op, ops.Gather) else (0, 0)
         shape, picks = (sizing.shapes[value] for value in op.inputs)
@@ -57,7 +57,7 @@ class _Computed:
             "run": math.prod(shape[axis + depth :]),
             **{f"size{n}": shape[axis + n] for n in range(depth)},
         }
-        return [Step(self.kernel, self.pointers, numbers, math.prod(shape[:axis]))]
+        return [Call(self.kernel, self.pointers, numbers, math.prod(shape[:axis]))]
 
 
 def _constant_gather(op: ops.Gather, cells: Array, context: Context) -> Sizer:
@@ -77,10 +77,10 @@ class _Picked:
     kernel: PickChannels
     pointers: dict[str, Place]
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         pixels = math.prod(sizing.shapes[self.source][:-1])
         threads = sizing.threads_for(pixels * (2 + len(self.kernel.picks) // sizing.isa.lanes))
-        return [Step(self.kernel, self.pointers, {}, pixels, 0, threads)]
+        return [Call(self.kernel, self.pointers, {}, pixels, 0, threads)]
 
 
 @dataclass(frozen=True)
@@ -90,10 +90,10 @@ class _Taken:
     pointers: dict[str, Place]
     cells: Array
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         shape, axis, cells = sizing.shapes[self.op.input], self.op.axis, self.cells
         outer, run = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
         run_bytes = run * self.kernel.source.size
         tables = {"rows": offsets(cells[:1], 0), "columns": offsets(cells, run_bytes)}
         numbers = {"height": 1, "width": len(cells), "run": run, "image_bytes": shape[axis] * run_bytes}
-        return [Step(self.kernel, self.pointers | tables, numbers, outer, 0, sizing.threads_for(outer * len(cells)))]
+        return [Call(self.kernel, self.pointers | tables, numbers, outer, 0, sizing.threads_for(outer * len(cells)))]

@@ -20,13 +20,13 @@ from snugnet.codegen.kernels.staging import Extent, Window
 from snugnet.codegen.language import I8, I16, I32, Type
 from snugnet.ir import is_quantized, ops
 from snugnet.passes.operands import Weighted
+from snugnet.plan.calls import Call, Place, Sizer, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
 from snugnet.plan.kinds import has_kernel, is_depthwise
 from snugnet.plan.layers.weighted import Factors, choose_factors, lower_epilogue
 from snugnet.plan.layers.windows import extent_of, window_of
 from snugnet.plan.lowering import overrides
-from snugnet.plan.steps import Place, Sizer, Sizing, Step
 
 _ROOM = 8
 """A layer's scratch keeps within this many times the back end's `cache_bytes`, if it can."""
@@ -113,7 +113,7 @@ class _Dense:
     pointers: dict[str, Place]
     numbers: Numbers
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         op, kernel, images = self.op, self.kernel, 1
         numbers = self.numbers | {"pixels": math.prod(sizing.shapes[op.output]) // kernel.filters.channels}
         if isinstance(op, ops.Conv):
@@ -134,7 +134,7 @@ class _Dense:
         # A second tile for the rest nearly doubles the code.
         penalty = 1.1 if kernel.filters.core.lean else 1.03
         kernel = min(fitting, key=lambda each: each.instructions(numbers, 1) * (penalty if each.rest else 1))
-        return [Step(kernel, self.pointers, numbers, images, kernel.scratch)]
+        return [Call(kernel, self.pointers, numbers, images, kernel.scratch)]
 
 
 def _depthwise(op: ops.Conv, chain: Chain, core: Core, context: Context) -> Sizer | None:
@@ -160,7 +160,7 @@ class _Depthwise:
     pointers: dict[str, Place]
     numbers: Numbers
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         extent = extent_of(self.op, sizing)
         windows = _windows(self.op, extent, self.source, self.pitch)
         height, output_height, before = extent.input[1], extent.output[1], extent.before[1]
@@ -178,7 +178,7 @@ class _Depthwise:
         while kernel.scratch(numbers) > room and (kernel.strip or output_height) > 1:
             strips += 1
             kernel = replace(kernel, strip=-(-output_height // strips))
-        return [Step(kernel, self.pointers, numbers, extent.batch, kernel.scratch(numbers))]
+        return [Call(kernel, self.pointers, numbers, extent.batch, kernel.scratch(numbers))]
 
 
 def _shrinks(windows: Windows, numbers: Numbers) -> bool:

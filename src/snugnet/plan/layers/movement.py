@@ -15,10 +15,10 @@ from snugnet.codegen.kernels.transpose import FEW, Transpose
 from snugnet.codegen.language import Type
 from snugnet.ir import Op, ops
 from snugnet.passes.engine import Declined
+from snugnet.plan.calls import Call, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.layers.strided import Located, Mapper, View
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.plan.steps import Sizing, Step
 
 Copies = Iterator[tuple[View, View]]
 """Pairs of a source and a target."""
@@ -37,18 +37,18 @@ class _Moved:
     filler: View | None
     few: frozenset[int]
 
-    def steps(self, sizing: Sizing) -> list[Step]:
-        steps, turns = [], isinstance(self.op, ops.Transpose)
+    def calls(self, sizing: Sizing) -> list[Call]:
+        calls, turns = [], isinstance(self.op, ops.Transpose)
         views = ([each.view(sizing) for each in end] for end in (self.sources, self.targets))
         for source, target in self.copies(self.op, *views, self.filler):
             if source.place != target.place:
                 turned = _matrix_transposition(source, target, self.few, sizing) if turns else None
-                steps += [turned] if turned else self.mapper.copy(source, target, sizing)
-        return steps
+                calls += [turned] if turned else self.mapper.copy(source, target, sizing)
+        return calls
 
 
 class _Shared:
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         return []
 
 
@@ -95,8 +95,8 @@ def _filler(op: Op, context: Context) -> View | None:
     return View.dense(context.constant(fill), Type.of(fill.dtype), ())
 
 
-def _matrix_transposition(source: View, target: View, few: frozenset[int], sizing: Sizing) -> Step | None:
-    """The step that swaps the last two axes, if that is what the copy comes to."""
+def _matrix_transposition(source: View, target: View, few: frozenset[int], sizing: Sizing) -> Call | None:
+    """The call that swaps the last two axes, if that is what the copy comes to."""
     walk = Walk.of(target.sizes, [source.strides, target.strides])
     *outer, columns, rows = walk.sizes
     expected = [rows * columns if outer[-1] > 1 else 0, 1, columns]
@@ -105,7 +105,7 @@ def _matrix_transposition(source: View, target: View, few: frozenset[int], sizin
     kernel = Transpose(source.type, target.type, rows if rows in few else None, columns if columns in few else None)
     threads = sizing.threads_for(math.prod(target.sizes) // 4)
     numbers = {"rows": rows, "columns": columns, "parts": threads}
-    return Step(kernel, {"input": source.place, "output": target.place}, numbers, outer[0] * threads, 0, threads)
+    return Call(kernel, {"input": source.place, "output": target.place}, numbers, outer[0] * threads, 0, threads)
 
 
 @_copying(ops.Transpose)

@@ -16,12 +16,12 @@ from snugnet.codegen.kernels.staging import Stager, restored_number
 from snugnet.codegen.language import I16, I64
 from snugnet.ir import is_quantized, ops
 from snugnet.passes.engine import Declined
+from snugnet.plan.calls import Blob, Call, NeedsFixedShapes, Place, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.kinds import has_kernel
 from snugnet.plan.layers.sums import centred_reach
 from snugnet.plan.layers.weighted import choose_scaling
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.plan.steps import Blob, NeedsFixedShapes, Place, Sizing, Step
 from snugnet.reference import parameters
 
 Multiplying = ops.MatMul | ops.FullyConnected
@@ -100,7 +100,7 @@ class _Multiplied:
     pointers: dict[str, Place]
     numbers: Numbers
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         gemm, (left, right) = self.kernel.gemm, (sizing.shapes[value] for value in self.op.inputs[:2])
         if math.prod(right[:-2]) == 1:
             left, right = (math.prod(left) // gemm.run, gemm.run), right[-2:]
@@ -112,5 +112,5 @@ class _Multiplied:
         threads = sizing.threads_for(len(matrices) * left[-2] * gemm.vectors * (gemm.steps + 3) / 2)
         launch = self.kernel.launch(sizing.isa, len(matrices), left[-2], threads)
         return [
-            Step.of(self.kernel, self.pointers | {"matrices": Place(Blob(matrices))}, self.numbers, launch, threads)
+            Call.of(self.kernel, self.pointers | {"matrices": Place(Blob(matrices))}, self.numbers, launch, threads)
         ]

@@ -12,9 +12,9 @@ from snugnet.codegen.kernels import detection, ranking
 from snugnet.codegen.language import Type
 from snugnet.ir import Value, is_quantized, ops
 from snugnet.passes.engine import Declined
+from snugnet.plan.calls import Call, Place, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.plan.steps import Place, Sizing, Step
 
 
 @lowers(ops.TopK)
@@ -46,12 +46,12 @@ class _Lines:
     numbers: Numbers
     scratch: int = 0
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         shape = sizing.shapes[self.source]
         numbers = self.numbers | {"count": shape[self.axis], "inner": math.prod(shape[self.axis + 1 :])}
         lines = math.prod(shape) // shape[self.axis]
         threads = min(sizing.threads_for(4 * math.prod(shape)), lines)
-        return [Step(self.kernel, self.pointers, numbers, lines, self.scratch, threads)]
+        return [Call(self.kernel, self.pointers, numbers, lines, self.scratch, threads)]
 
 
 @lowers(ops.DetectionPostProcess)
@@ -85,11 +85,11 @@ class _Detected:
     pointers: dict[str, Place]
     numbers: Numbers
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         encodings, scores, (anchors, sides) = (sizing.shapes[value] for value in self.op.inputs)
         if (encodings[0], scores[0], sides) != (1, 1, 4) or encodings[2] < 4:
             self.op.fail("it needs one image, and four numbers for each box and anchor")
         if scores[2] - self.op.classes not in (0, 1):
             self.op.fail(f"it has {self.op.classes} classes but {scores[2]} scores for each box")
         numbers = self.numbers | {"anchor_count": anchors}
-        return [Step(self.kernel, self.pointers, numbers, 1, self.kernel.scratch_bytes(anchors))]
+        return [Call(self.kernel, self.pointers, numbers, 1, self.kernel.scratch_bytes(anchors))]

@@ -16,11 +16,11 @@ from snugnet.codegen.kernels.softmax import Softmax
 from snugnet.codegen.language import F32, Type
 from snugnet.ir import Array, Op, is_quantized, ops
 from snugnet.passes.engine import Declined
+from snugnet.plan.calls import Call, Place, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.layers.rows import Rows
 from snugnet.plan.layers.windows import extent_of, in_3d, window_of
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.plan.steps import Place, Sizing, Step
 from snugnet.reference import parameters, softmax
 from snugnet.reference.quantization import rescales, uses_fixed_point
 
@@ -56,12 +56,12 @@ class Pooled:
     pointers: dict[str, Place]
     numbers: Numbers
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         op, kernel = self.op, self.kernel
         after = in_3d([pad for _, pad in sizing.pads_of(op)], 0)
         at_once = min(kernel.channels, sizing.isa.lanes * (1 if kernel.average else 4))
         threads = sizing.threads_for(math.prod(sizing.shapes[op.output]) * math.prod(op.window) // at_once)
-        return [Step.of(kernel, self.pointers, self.numbers, kernel.launch(extent_of(op, sizing), after), threads)]
+        return [Call.of(kernel, self.pointers, self.numbers, kernel.launch(extent_of(op, sizing), after), threads)]
 
 
 @lowers(ops.Reduce)
@@ -95,7 +95,7 @@ class _Reduced:
     pointers: dict[str, Place]
     numbers: Numbers
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         op, source, first, stop = self.op, self.source, self.axes.start, self.axes.stop
         shape = sizing.shapes[op.input]
         count = math.prod(shape[first:stop])
@@ -109,7 +109,7 @@ class _Reduced:
             scaling, extra = _mean_scaling(op, divisor)
             kernel, sizes = Reduce(source, self.output, sum_type(source, count), self.inner, scaling), sizes | extra
         threads = sizing.threads_for(math.prod(shape) // sizing.isa.lanes)
-        return [Step(kernel, self.pointers, self.numbers | sizes, math.prod(shape[:first]), 0, threads)]
+        return [Call(kernel, self.pointers, self.numbers | sizes, math.prod(shape[:first]), 0, threads)]
 
 
 def _mean_scaling(op: ops.Reduce, divisor: int) -> tuple[Scaling, Numbers]:
@@ -138,11 +138,11 @@ class _Indexed:
     kernel: ArgReduce
     pointers: dict[str, Place]
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         shape, axis = sizing.shapes[self.op.input], self.op.axis
         numbers = {"count": shape[axis], "inner": math.prod(shape[axis + 1 :])}
         threads = sizing.threads_for(math.prod(shape) // (4 if self.kernel.row else 1))
-        return [Step(self.kernel, self.pointers, numbers, math.prod(shape) // shape[axis], 0, threads)]
+        return [Call(self.kernel, self.pointers, numbers, math.prod(shape) // shape[axis], 0, threads)]
 
 
 @lowers(ops.Softmax)

@@ -15,11 +15,11 @@ from snugnet.codegen.kernels.resize import Bilinear
 from snugnet.codegen.language import F32, Type
 from snugnet.ir import is_quantized, ops
 from snugnet.passes.engine import Declined
+from snugnet.plan.calls import Blob, Call, Place, Sizer, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.kinds import is_float
 from snugnet.plan.layers.gather import offsets
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.plan.steps import Blob, Place, Sizer, Sizing, Step
 from snugnet.reference import resize
 from snugnet.reference.parameters import input_factor
 from snugnet.reference.quantization import rescales, uses_fixed_point
@@ -49,7 +49,7 @@ class _Nearest:
     kernel: Take
     pointers: dict[str, Place]
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         op = self.op
         (batch, *sizes, channels), grown = sizing.shapes[op.input], sizing.shapes[op.output][1:-1]
         *outer, columns = (
@@ -62,7 +62,7 @@ class _Nearest:
         tables = {"rows": offsets(rows, sizes[-1] * pixel), "columns": offsets(columns, pixel)}
         numbers = {"height": len(rows), "width": len(columns), "image_bytes": math.prod(sizes) * pixel}
         threads = sizing.threads_for(batch * math.prod(grown) * (2 + pixel // (4 * sizing.isa.lanes)))
-        return [Step(self.kernel, self.pointers | tables, numbers, batch * len(rows), 0, threads)]
+        return [Call(self.kernel, self.pointers | tables, numbers, batch * len(rows), 0, threads)]
 
 
 def _linear(op: ops.Resize, context: Context) -> Sizer:
@@ -91,7 +91,7 @@ class _Linear:
     pointers: dict[str, Place]
     numbers: Numbers
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         kernel, source, target = self.kernel, sizing.shapes[self.op.input], sizing.shapes[self.op.output]
         (height, width), (rows, columns) = ((1, *shape[1:-1])[-2:] for shape in (source, target))
         pixel, last = kernel.channels * kernel.source.size, len(source) - 3
@@ -101,7 +101,7 @@ class _Linear:
         }
         numbers = self.numbers | {"output_height": rows, "output_width": columns, "image_bytes": height * width * pixel}
         threads = sizing.threads_for(6 * math.prod(target) // min(sizing.isa.lanes, kernel.channels))
-        return [Step(kernel, self.pointers | tables, numbers, source[0] * rows, kernel.scratch_bytes(columns), threads)]
+        return [Call(kernel, self.pointers | tables, numbers, source[0] * rows, kernel.scratch_bytes(columns), threads)]
 
     def _table(self, axis: int, size: int, grown: int, pitch: int) -> Place:
         if axis < 0:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from snugnet.codegen.kernel import Kernel, Numbers
 from snugnet.ir import Value
-from snugnet.plan.steps import Place, Sizing, Step
+from snugnet.plan.calls import Call, Place, Sizing
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class Rows:
     numbers: Numbers
     scratch_per_cell: int = 0
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         *outer, count = sizing.shapes[self.source]
         rows, numbers = math.prod(outer), self.numbers | {"count": count}
         threads = sizing.threads_for(rows * (30 + 2 * count))
-        return [Step(self.kernel, self.pointers, numbers, rows, self.scratch_per_cell * count, threads)]
+        return [Call(self.kernel, self.pointers, numbers, rows, self.scratch_per_cell * count, threads)]

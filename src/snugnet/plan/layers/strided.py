@@ -1,4 +1,4 @@
-"""Tensors seen through sizes and strides, and the step that applies a formula to such views."""
+"""Tensors seen through sizes and strides, and the call that applies a formula to such views."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from snugnet.codegen.kernels.elementwise import OPERANDS, Elementwise, Walk
 from snugnet.codegen.kernels.formulas import Copy, Formula
 from snugnet.codegen.language import Type
 from snugnet.ir import Value
+from snugnet.plan.calls import Call, Place, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.image import Sizes
-from snugnet.plan.steps import Place, Sizing, Step
 
 _LONGEST_FIXED_RUN = 512
 
@@ -64,7 +64,7 @@ class Located(NamedTuple):
 
 
 class Mapper:
-    """Makes the steps of one layer. A short run is compiled in, if every run of the model will have it."""
+    """Makes the calls of one layer. A short run is compiled in, if every run of the model will have it."""
 
     def __init__(self, context: Context, *values: Value) -> None:
         self._lanes = context.isa.lanes
@@ -83,7 +83,7 @@ class Mapper:
         sizing: Sizing,
         numbers: Numbers | None = None,
         pointers: dict[str, Place] | None = None,
-    ) -> list[Step]:
+    ) -> list[Call]:
         cells = math.prod(target.sizes)
         if not cells:
             return []
@@ -95,7 +95,7 @@ class Mapper:
         places = {name: view.place for name, view in zip(OPERANDS, sources, strict=False)}
         threads = sizing.threads_for(cells // walk.run + cells * formula.effort // (4 * self._lanes))
         places |= {"output": target.place, **(pointers or {})}
-        return [Step.of(kernel, places, numbers or {}, kernel.launch(walk), threads)]
+        return [Call.of(kernel, places, numbers or {}, kernel.launch(walk), threads)]
 
-    def copy(self, source: View, target: View, sizing: Sizing) -> list[Step]:
+    def copy(self, source: View, target: View, sizing: Sizing) -> list[Call]:
         return self.apply(Copy(target.type), [source], target, sizing)

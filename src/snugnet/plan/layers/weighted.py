@@ -23,10 +23,10 @@ from snugnet.codegen.kernels.staging import restored_number
 from snugnet.codegen.language import I8, I16, I64, Type
 from snugnet.ir import Array, is_quantized, ops
 from snugnet.passes.operands import Weighted
+from snugnet.plan.calls import Place
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
 from snugnet.plan.layers.sums import is_worth_flooring, lower_sum, output_steps
-from snugnet.plan.steps import Place
 from snugnet.reference import parameters
 from snugnet.reference.quantization import centered, output_bounds, uses_fixed_point
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from snugnet.codegen.kernels.staging import Extent, Window
 from snugnet.ir import ops
-from snugnet.plan.steps import Sizing
+from snugnet.plan.calls import Sizing
 
 
 def in_3d(sizes: Sequence[int], filler: int = 1) -> tuple[int, ...]:

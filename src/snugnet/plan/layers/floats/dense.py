@@ -17,13 +17,13 @@ from snugnet.codegen.kernels.staging import Extent, Stager, Window
 from snugnet.codegen.language import F32
 from snugnet.ir import Array, ops
 from snugnet.passes.operands import Weighted
+from snugnet.plan.calls import Call, Place, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.kinds import has_float_kernel, is_float_depthwise, is_pointwise
 from snugnet.plan.layers.floats.recipes import Finish, finish_of
 from snugnet.plan.layers.floats.winograd import lower_winograd
 from snugnet.plan.layers.windows import Phase, extent_of, in_3d, phases_of, window_of
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.plan.steps import Place, Sizing, Step
 
 
 def filters_of(op: Weighted) -> Array:
@@ -86,7 +86,7 @@ class _Dense:
     finish: Finish
     pointers: dict[str, Place]
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         self.finish.check(sizing)
         pixels = math.prod(sizing.shapes[self.op.output][:-1])
         threads = sizing.threads_for(self.kernel.product.pixel_cycles * pixels)
@@ -96,7 +96,7 @@ class _Dense:
             assert isinstance(self.op, ops.Conv)
             extent = extent_of(self.op, sizing)
             launch = self.kernel.launch(sizing.isa, extent, _pitches(extent.output), threads)
-        return [Step.of(self.kernel, self.pointers, {}, launch, threads)]
+        return [Call.of(self.kernel, self.pointers, {}, launch, threads)]
 
 
 @lowers(ops.ConvTranspose)
@@ -125,10 +125,10 @@ class _Transposed:
     source: Place
     parts: list[tuple[tuple[Phase, ...], FloatConvolution, Place]]
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         self.finish.check(sizing)
         (batch, source, target, _), strides = extent_of(self.op, sizing), in_3d(self.op.strides)
-        steps = []
+        calls = []
         for phases, kernel, weights in self.parts:
             sizes = tuple(len(range(p.offset, n, step)) for p, n, step in zip(phases, target, strides, strict=True))
             if pixels := batch * math.prod(sizes):
@@ -140,5 +140,5 @@ class _Transposed:
                 )
                 start = sum(p.offset * pitch for p, pitch in zip(phases, _pitches(target)[1:], strict=True))
                 pointers = {"input": self.source, "weights": weights, **self.finish.moved(start)}
-                steps.append(Step.of(kernel, pointers, {}, launch, threads))
-        return steps
+                calls.append(Call.of(kernel, pointers, {}, launch, threads))
+        return calls

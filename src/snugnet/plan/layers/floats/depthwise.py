@@ -14,6 +14,7 @@ from snugnet.codegen.kernels.floats.recipe import Recipe
 from snugnet.codegen.kernels.floats.separable import BEFORE, DEPTHWISE, FloatDepthwise, Mapping
 from snugnet.codegen.kernels.floats.vectors import float_lanes
 from snugnet.ir import ops
+from snugnet.plan.calls import Call, Place, Sizer, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.float_chains import is_float_map, is_per_channel
 from snugnet.plan.fusion import Chain
@@ -22,7 +23,6 @@ from snugnet.plan.layers.floats.dense import product_of
 from snugnet.plan.layers.floats.recipes import Finish, finish_of, recipe_of
 from snugnet.plan.layers.windows import extent_of, window_of
 from snugnet.plan.lowering import Lowered, fuses, lowers
-from snugnet.plan.steps import Place, Sizer, Sizing, Step
 
 _FEWEST_COLUMNS = 12
 
@@ -129,8 +129,8 @@ class _Depthwise:
     finish: Finish
     pointers: dict[str, Place]
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         self.finish.check(sizing)
         threads = sizing.threads_for(math.prod(sizing.shapes[self.op.output][:-1]) * self.kernel.pixel_cycles)
         launch = self.kernel.launch(extent_of(self.op, sizing), threads, sizing.isa.word.size)
-        return [Step.of(self.kernel, self.pointers, {}, launch, threads)]
+        return [Call.of(self.kernel, self.pointers, {}, launch, threads)]

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from snugnet.codegen.kernels.floats.lines import FloatReduce, FloatSoftmax, Lines
 from snugnet.codegen.kernels.floats.vectors import float_lanes
 from snugnet.ir import Op, ops
+from snugnet.plan.calls import Call, Place, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.kinds import is_float
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.plan.steps import Place, Sizing, Step
 
 
 def fixed_sizes(op: Op, axes: range, context: Context) -> tuple[int | None, int | None]:
@@ -35,11 +35,11 @@ class AlongLines:
     pointers: dict[str, Place]
     cycles: int
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         shape, first, stop = sizing.shapes[self.op.input], self.axes.start, self.axes.stop
         numbers = {"count": math.prod(shape[first:stop]), "inner": math.prod(shape[stop:])}
         threads = sizing.threads_for(math.prod(shape) * self.cycles / float_lanes(sizing.isa))
-        return [Step(self.kernel, self.pointers, numbers, math.prod(shape[:first]), 0, threads)]
+        return [Call(self.kernel, self.pointers, numbers, math.prod(shape[:first]), 0, threads)]
 
 
 @lowers(ops.Reduce)

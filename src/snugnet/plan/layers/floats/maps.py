@@ -10,12 +10,12 @@ import numpy as np
 from snugnet.codegen.kernels.floats.recipe import Floats
 from snugnet.codegen.kernels.floats.vectors import float_lanes
 from snugnet.ir import ops
+from snugnet.plan.calls import Call, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.float_chains import is_float_map, is_per_channel
 from snugnet.plan.layers.floats.recipes import recipe_of
 from snugnet.plan.layers.strided import Located, Mapper, View
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.plan.steps import Sizing, Step
 
 _LONGEST_PATTERN = 256
 
@@ -51,7 +51,7 @@ class _Mapped:
     mapper: Mapper
     patterns: dict[int, View]
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         views = [each.view(sizing) for each in (*self.sources, self.target)]
         parts = [views]
         if self.patterns and len({view.sizes for n, view in enumerate(views) if n not in self.patterns}) == 1:
@@ -63,4 +63,4 @@ class _Mapped:
             for number, pattern in self.patterns.items():
                 rows[number], rest[number] = pattern, pattern.cut(0, range(count - whole))
             parts = [rows, rest]
-        return [step for *each, target in parts for step in self.mapper.apply(self.formula, each, target, sizing)]
+        return [call for *each, target in parts for call in self.mapper.apply(self.formula, each, target, sizing)]

@@ -17,12 +17,12 @@ from snugnet.codegen.kernels.floats.tiles import most_rows
 from snugnet.codegen.kernels.floats.vectors import SIZE, float_lanes
 from snugnet.codegen.language import Type
 from snugnet.ir import Value, ops
+from snugnet.plan.calls import Blob, Call, NeedsFixedShapes, Place, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.image import Sizes
 from snugnet.plan.kinds import is_float
 from snugnet.plan.layers.floats.recipes import recipe_of
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.plan.steps import Blob, NeedsFixedShapes, Place, Sizing, Step
 
 T = TypeVar("T")
 
@@ -79,13 +79,13 @@ class _Multiplied:
     kernel: FloatMatMul
     pointers: dict[str, Place]
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         left, right = (sizing.shapes[value] for value in self.op.inputs)
         left = (math.prod(left[:-1]), left[-1]) if len(right) <= 2 else left
         (count, table), sizes = _batches((left, right), (SIZE, SIZE)), _matrices(self.op, left, right)
         threads = sizing.threads_for(count * math.prod(sizes) / (2 * float_lanes(sizing.isa)))
         launch = self.kernel.launch(sizing.isa, count, *sizes, threads)
-        return [Step.of(self.kernel, self.pointers | table, {}, launch, threads)]
+        return [Call.of(self.kernel, self.pointers | table, {}, launch, threads)]
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class _Attended:
     kernel: FloatAttention
     pointers: dict[str, Place]
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         shapes = [sizing.shapes[value] for value in (*self.first.inputs, self.last.inputs[1], *self.masks)]
         (rows, depth, keys), columns = _matrices(self.first, *shapes[:2]), sizing.shapes[self.last.output][-1]
         if sizing.shapes[self.last.input][-2:] != (rows, keys) or any(shape[-1] != keys for shape in shapes[3:]):
@@ -108,4 +108,4 @@ class _Attended:
         }
         threads = sizing.threads_for(count * rows * keys * (depth + columns + 20) / (2 * float_lanes(sizing.isa)))
         launch = self.kernel.launch(count, rows, depth, keys, columns, threads)
-        return [Step.of(self.kernel, self.pointers | table, pitches, launch, threads)]
+        return [Call.of(self.kernel, self.pointers | table, pitches, launch, threads)]

@@ -12,10 +12,10 @@ from snugnet.codegen.kernels.floats.epilogue import Epilogue, Side
 from snugnet.codegen.kernels.floats.recipe import Instruction, Recipe
 from snugnet.codegen.kernels.floats.vectors import SIZE
 from snugnet.ir import Op, Value, ops
+from snugnet.plan.calls import NeedsFixedShapes, Place, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.float_chains import is_float_map, is_per_channel, is_scalar
 from snugnet.plan.fusion import Chain
-from snugnet.plan.steps import NeedsFixedShapes, Place, Sizing
 from snugnet.reference.functions import clamp_bounds
 
 _MOST_WHOLE_POWER = 16

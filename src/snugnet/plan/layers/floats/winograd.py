@@ -14,10 +14,10 @@ from snugnet.codegen.kernels.floats.product import Product, best_tiling
 from snugnet.codegen.kernels.floats.vectors import SIZE, float_lanes
 from snugnet.codegen.kernels.floats.winograd import CELLS, FloatWinograd, cell_pitch
 from snugnet.ir import ops
+from snugnet.plan.calls import Call, Place, Sizer, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.layers.floats.recipes import Finish
 from snugnet.plan.layers.windows import Phase, extent_of, in_3d, phases_of, window_of
-from snugnet.plan.steps import Place, Sizer, Sizing, Step
 
 _FEWEST_CHANNELS = 8
 _SIDES = (2, 3, 4)
@@ -103,10 +103,10 @@ class _Transformed:
     finish: Finish
     pointers: dict[str, Place]
 
-    def steps(self, sizing: Sizing) -> list[Step]:
+    def calls(self, sizing: Sizing) -> list[Call]:
         self.finish.check(sizing)
         extent, kernel = extent_of(self.op, sizing), self.kernel
         if isinstance(self.op, ops.ConvTranspose):
             extent = extent._replace(before=(0, *(max(phase.before for phase in own) for own in _phases(self.op))))
         threads = sizing.threads_for(extent.batch * kernel.tiles(*extent.output[1:]) * kernel.tile_cycles)
-        return [Step.of(kernel, self.pointers, {}, kernel.launch(sizing.isa, extent, threads), threads)]
+        return [Call.of(kernel, self.pointers, {}, kernel.launch(sizing.isa, extent, threads), threads)]

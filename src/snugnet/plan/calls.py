@@ -58,7 +58,7 @@ class Place(NamedTuple):
         return Place(self.buffer, self.offset + offset)
 
 
-class Step(NamedTuple):
+class Call(NamedTuple):
     """One call of a kernel, whose work items `threads` share."""
 
     kernel: Kernel
@@ -71,7 +71,7 @@ class Step(NamedTuple):
     """Which of its layer's `parts` it belongs to."""
 
     @classmethod
-    def of(cls, kernel: Kernel, pointers: dict[str, Place], numbers: Numbers, launch: Launch, threads: int) -> Step:
+    def of(cls, kernel: Kernel, pointers: dict[str, Place], numbers: Numbers, launch: Launch, threads: int) -> Call:
         return cls(kernel, pointers, numbers | launch.numbers, launch.items, launch.scratch, threads)
 
     @property
@@ -80,12 +80,12 @@ class Step(NamedTuple):
 
 
 class Sizing:
-    """The shape of every tensor in a run, the threads that there are, and the cycles that each adds to a step."""
+    """The shape of every tensor in a run, the threads that there are, and the cycles that each adds to a call."""
 
     def __init__(self, isa: Isa, shapes: dict[Value, Sizes], threads: int, handover: int) -> None:
         self.isa, self.shapes, self.threads, self._handover = isa, shapes, threads, handover
         self.cycles: list[float] = []
-        """What the steps so far were estimated to take."""
+        """What the calls so far were estimated to take."""
         self.pads: dict[Op, Sequence[tuple[int, int]]] = {}
         """Of the operators that compute only a band of their rows."""
 
@@ -103,7 +103,7 @@ class Sizing:
 class Sizer(Protocol):
     """All that a layer has worked out before it knows its tensors' sizes. It is plain data, and so can be cached."""
 
-    def steps(self, sizing: Sizing) -> list[Step]: ...
+    def calls(self, sizing: Sizing) -> list[Call]: ...
 
 
 class Layer(NamedTuple):
