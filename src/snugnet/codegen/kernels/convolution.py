@@ -5,32 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernel import Frame, Kernel, Launch, Numbers, ceil_div, even_share, round_up
 from snugnet.codegen.kernels.gemm import Gemm
 from snugnet.codegen.kernels.staging import AXES, Extent, RowSweep, Stager, Window, is_planar
+from snugnet.codegen.kernels.strips import Area, Pitches, Strips
 from snugnet.codegen.kernels.tiles import Strip, Tiles, sum_rows
 from snugnet.codegen.language import I32, U32, Expr, Index
-
-
-class Pitches(NamedTuple):
-    """The bytes between outputs along each axis. A transposed convolution's phases leave gaps for each other."""
-
-    batch: int
-    depth: int
-    height: int
-    width: int
-
-
-class _Area(NamedTuple):
-    """The outputs of one strip."""
-
-    image: Expr
-    corner: tuple[Expr, ...]
-    rows: Expr
-    columns: Expr
 
 
 def window_runs(window: Window, groups: int, depth: int) -> tuple[tuple[int, ...], int]:
@@ -52,56 +34,46 @@ class Convolution(Kernel):
     stager: Stager
     window: Window
 
-    def _skip(self, axis: int) -> int:
-        """With a single tap, the cells that the stride passes over are not staged at all."""
-        return self.window.strides[axis] if self.window.kernel[axis] == 1 else 1
-
-    def _stride(self, axis: int) -> int:
-        return self.window.strides[axis] // self._skip(axis)
-
     def _band(self, axis: int, outputs: int) -> int:
         """The staged cells from one tap to the next."""
-        return min(self.window.dilations[axis], (outputs - 1) * self._stride(axis) + 1)
+        return min(self.window.dilations[axis], (outputs - 1) * self.window.advance(axis) + 1)
 
     def _staged_cells(self, axis: int, outputs: int) -> int:
-        return (outputs - 1) * self._stride(axis) + 1 + (self.window.kernel[axis] - 1) * self._band(axis, outputs)
+        return (
+            (outputs - 1) * self.window.advance(axis) + 1 + (self.window.kernel[axis] - 1) * self._band(axis, outputs)
+        )
 
     def _strip_pixels(self, isa: Isa, input_bytes: int) -> int:
         return self.gemm.strip_pixels(isa, input_bytes + 8)
 
     def launch(self, isa: Isa, extent: Extent, pitches: Pitches, threads: int) -> Launch:
+        """`pitches` count bytes."""
         gemm, window, pixel_bytes = self.gemm, self.window, self.stager.pixel_bytes
         depth, height, width = extent.output
         planes = extent.batch * depth
-        per_output = window.kernel[0] * self._stride(1) * self._stride(2) * pixel_bytes
+        per_output = window.kernel[0] * window.advance(1) * window.advance(2) * pixel_bytes
         most = max(self._strip_pixels(isa, per_output), 2 * gemm.tile_pixels(isa))
         parts = gemm.parts(threads, planes * height * width * per_output)
         sharers = 1 if planes % threads == 0 else threads // parts
         columns = even_share(width, max(most // min(height, 2), 32), sharers if height == 1 else 1)
         rows = even_share(height, most // columns, sharers)
-        row_strips, column_strips = ceil_div(height, rows), ceil_div(width, columns)
+        strips = Strips(extent, rows, columns)
 
         row_pitch = round_up(self._staged_cells(2, columns) * pixel_bytes, 4 * isa.lanes)
         plane_pitch = self._staged_cells(1, rows) * row_pitch
         table = 4 * round_up(rows * columns + isa.lanes, isa.lanes)
         stage = (2 + gemm.row_sums) * table
-        strips = planes * row_strips * column_strips
         numbers = {
-            **extent.numbers(),
-            **dict(zip(("batch_pitch", "depth_pitch", "height_pitch", "width_pitch"), pitches, strict=True)),
-            "rows": rows,
-            "columns": columns,
-            "row_strips": row_strips,
-            "column_strips": column_strips,
+            **strips.numbers(pitches),
             "stage_row": row_pitch,
             "stage_plane": plane_pitch,
             "table_bytes": table,
             "stage": stage,
             "row_band": self._band(1, rows),
             "column_band": self._band(2, columns),
-            **gemm.numbers(strips, ceil_div(rows * columns, gemm.tile_pixels(isa)), parts),
+            **gemm.numbers(strips.total, ceil_div(rows * columns, gemm.tile_pixels(isa)), parts),
         }
-        return Launch(numbers, strips * parts, stage + window.kernel[0] * plane_pitch + 4 * isa.lanes)
+        return Launch(numbers, strips.total * parts, stage + window.kernel[0] * plane_pitch + 4 * isa.lanes)
 
     def leads(self, numbers: Numbers, items: int) -> dict[str, int]:
         written, rows = numbers["width_pitch"], numbers["rows"]
@@ -118,24 +90,18 @@ class Convolution(Kernel):
         gemm = self.gemm
         gemm.emit(
             k,
-            lambda index: sum_rows(k, gemm, self._staged(k, self._area(k, index))),
+            lambda index: sum_rows(k, gemm, self._staged(k, Area.of(k, index))),
             lambda strip, block: Tiles(k, gemm, block).sweep(strip),
             self.stager.channels // gemm.groups * self.stager.target.size,
         )
 
-    def _area(self, k: Frame, index: Expr) -> _Area:
-        index, column_strip = divmod(index, k.size("column_strips"))
-        plane, row_strip = divmod(index, k.size("row_strips"))
-        image, layer = divmod(plane, k.size("output_depth"))
-        corner = layer, row_strip * k.size("rows"), column_strip * k.size("columns")
-        rows = (k.size("output_height") - corner[1]).min(k.size("rows"))
-        return _Area(image, corner, rows, (k.size("output_width") - corner[2]).min(k.size("columns")))
-
-    def _staged(self, k: Frame, area: _Area) -> Strip:
+    def _staged(self, k: Frame, area: Area) -> Strip:
         stage, pixel_bytes = k.scratch + k.size("stage"), self.stager.pixel_bytes
         self._stage(k, stage, area)
         windows, outputs = k.scratch, k.scratch + k.size("table_bytes")
-        self._tabulate(k, windows, area, k.size("stage_row") * self._stride(1), pixel_bytes * self._stride(2))
+        self._tabulate(
+            k, windows, area, k.size("stage_row") * self.window.advance(1), pixel_bytes * self.window.advance(2)
+        )
         self._tabulate(k, outputs, area, k.size("height_pitch"), k.size("width_pitch"))
         origin = area.image * k.size("batch_pitch")
         for place, axis in zip(area.corner, AXES, strict=True):
@@ -152,7 +118,7 @@ class Convolution(Kernel):
             [k.size("stage_plane"), k.size("stage_row") * self._gap(k, 1), pixel_bytes * self._gap(k, 2)],
         )
 
-    def _stage(self, k: Frame, stage: Expr, area: _Area) -> None:
+    def _stage(self, k: Frame, stage: Expr, area: Area) -> None:
         window, stager = self.window, self.stager
         front, top, left = (
             place * stride - k.size(f"before_{axis}")
@@ -165,12 +131,18 @@ class Convolution(Kernel):
             k.loop(0, rows) as row,
             self._bands(k, 2, area.columns) as (first_column, across, columns),
         ):
-            z, y = front + tap * window.dilations[0], top + down + row * self._skip(1)
+            z, y = front + tap * window.dilations[0], top + down + row * window.skip(1)
             inside = (z >= 0) & (z < k.size("depth")) & (y >= 0) & (y < k.size("height"))
             source = k.pointer("input") + ((area.image * k.size("depth") + z) * k.size("height") + y) * row_bytes
             target = stage + tap * k.size("stage_plane") + (row + first_row) * k.size("stage_row")
             stager.row(
-                k, target + first_column * stager.pixel_bytes, source, inside, left + across, columns, self._skip(2)
+                k,
+                target + first_column * stager.pixel_bytes,
+                source,
+                inside,
+                left + across,
+                columns,
+                self.window.skip(2),
             )
 
     def _gap(self, k: Frame, axis: int) -> Index:
@@ -179,14 +151,18 @@ class Convolution(Kernel):
     @contextmanager
     def _bands(self, k: Frame, axis: int, outputs: Expr) -> Iterator[tuple[Index, Index, Expr]]:
         """A loop over the bands along an axis: where each starts in the stage and in the input, and its length."""
-        taps, gap, read = self.window.kernel[axis], self.window.dilations[axis], (outputs - 1) * self._stride(axis) + 1
+        taps, gap, read = (
+            self.window.kernel[axis],
+            self.window.dilations[axis],
+            (outputs - 1) * self.window.advance(axis) + 1,
+        )
         if gap == 1:
             yield 0, 0, read + (taps - 1)
             return
         with k.loop(0, taps) as tap:
             yield tap * self._gap(k, axis), tap * gap, tap.equals(taps - 1).select(read, self._gap(k, axis))
 
-    def _tabulate(self, k: Frame, table: Expr, area: _Area, row_step: Expr, column_step: Index) -> None:
+    def _tabulate(self, k: Frame, table: Expr, area: Area, row_step: Expr, column_step: Index) -> None:
         """Whole vectors are written, and the next row overwrites the excess."""
         step = k.index(column_step).to(I32)
         ramp = k.vector(I32, range(k.isa.lanes)) * step

@@ -23,6 +23,14 @@ class Window(NamedTuple):
     def span(self, axis: int) -> int:
         return (self.kernel[axis] - 1) * self.dilations[axis] + 1
 
+    def skip(self, axis: int) -> int:
+        """With a single tap, the cells that the stride passes over are not staged at all."""
+        return self.strides[axis] if self.kernel[axis] == 1 else 1
+
+    def advance(self, axis: int) -> int:
+        """The staged cells from one output to the next."""
+        return self.strides[axis] // self.skip(axis)
+
 
 class Extent(NamedTuple):
     """The sizes that a windowed kernel learns at run time, again as depth, height and width."""

@@ -13,9 +13,10 @@ import numpy as np
 
 from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernel import Frame, Launch, Numbers, round_up
-from snugnet.codegen.kernels.convolution import Convolution, Pitches
+from snugnet.codegen.kernels.convolution import Convolution
 from snugnet.codegen.kernels.gemm import Block
 from snugnet.codegen.kernels.staging import Extent, Window
+from snugnet.codegen.kernels.strips import Area, Pitches
 from snugnet.codegen.kernels.tiles import Strip, Tiles
 from snugnet.codegen.language import I16, I32, Expr
 from snugnet.ir import Array
@@ -82,7 +83,7 @@ class Winograd(Convolution):
         return k.scratch + k.size("patches") + index * self._patch_bytes + offset * self._patch_bytes
 
     def _transformed(self, k: Frame, index: Expr) -> Strip:
-        area = self._area(k, index)
+        area = Area.of(k, index)
         strip = self._staged(k, area)
         with k.loop(0, area.rows) as row, k.loop(0, area.columns) as column:
             patch = row * area.columns + column

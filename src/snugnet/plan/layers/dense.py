@@ -11,17 +11,17 @@ import numpy as np
 
 from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernels import winograd
-from snugnet.codegen.kernels.convolution import Convolution, Pitches, window_runs
+from snugnet.codegen.kernels.convolution import Convolution, window_runs
 from snugnet.codegen.kernels.gemm import Gemm, Layout
 from snugnet.codegen.kernels.pointwise import Pointwise
 from snugnet.codegen.kernels.staging import Extent, Stager, Window
+from snugnet.codegen.kernels.strips import Pitches
 from snugnet.ir import Array, ops
 from snugnet.passes.engine import Declined
 from snugnet.passes.operands import Weighted
 from snugnet.plan.calls import Call, NeedsFixedShapes, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
-from snugnet.plan.image import Sizes
 from snugnet.plan.kinds import refusal
 from snugnet.plan.layers.weighted import Factors, Finish, choose_factors, lower_epilogue
 from snugnet.plan.layers.windows import Phase, extent_of, in_3d, phases_of, window_of
@@ -127,12 +127,6 @@ def _suits_winograd(op: Weighted, window: Window, factors: Factors, context: Con
     return bool(is_wide and is_roomy and fits and len(op.strides) == 2 and min(filters, depth) >= _WINOGRAD_CHANNELS)
 
 
-def _pitches(sizes: tuple[int, ...], pixel_bytes: int, steps: Sizes = (1, 1, 1)) -> Pitches:
-    depth, height, width = sizes
-    row = width * pixel_bytes
-    return Pitches(depth * height * row, height * row * steps[0], row * steps[1], pixel_bytes * steps[2])
-
-
 @lowers(ops.Convolution, ops.FullyConnected)
 def lower_dense(op: Weighted, context: Context) -> Lowered:
     if reason := refusal(op):
@@ -173,7 +167,7 @@ class _Dense:
         else:
             assert isinstance(self.op, ops.Conv)
             extent = extent_of(self.op, sizing)
-            launch = self.kernel.launch(sizing.isa, extent, _pitches(extent.output, self.pixel_bytes), threads)
+            launch = self.kernel.launch(sizing.isa, extent, Pitches.of(extent.output, self.pixel_bytes), threads)
         return [Call.of(self.kernel, finish.pointers, finish.numbers, launch, threads)]
 
 
@@ -207,7 +201,7 @@ class _Transposed:
 
     def calls(self, sizing: Sizing) -> list[Call]:
         (batch, source, target, _), strides = extent_of(self.op, sizing), in_3d(self.op.strides)
-        dense, spaced = _pitches(target, self.pixel_bytes), _pitches(target, self.pixel_bytes, strides)
+        dense, spaced = Pitches.of(target, self.pixel_bytes), Pitches.of(target, self.pixel_bytes, strides)
         calls = []
         for phases, product, kernel in self.parts:
             sizes = tuple(len(range(p.offset, n, step)) for p, n, step in zip(phases, target, strides, strict=True))
@@ -215,8 +209,6 @@ class _Transposed:
                 threads = sizing.threads_for(product.pixel_cycles * pixels)
                 extent = Extent(batch, source, sizes, tuple(phase.before for phase in phases))
                 launch, pointers = kernel.launch(sizing.isa, extent, spaced, threads), product.finish.pointers
-                start = pointers["output"].plus(
-                    sum(p.offset * pitch for p, pitch in zip(phases, dense[1:], strict=True))
-                )
+                start = pointers["output"].plus(dense.offset([phase.offset for phase in phases]))
                 calls.append(Call.of(kernel, pointers | {"output": start}, product.finish.numbers, launch, threads))
         return calls

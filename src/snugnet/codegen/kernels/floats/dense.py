@@ -10,6 +10,7 @@ from snugnet.codegen.kernels.floats.epilogue import Offset
 from snugnet.codegen.kernels.floats.product import Pixels, Product
 from snugnet.codegen.kernels.floats.vectors import SIZE
 from snugnet.codegen.kernels.staging import AXES, Extent, RowSweep, Stager, Window, is_planar
+from snugnet.codegen.kernels.strips import Area, Pitches, Strips
 from snugnet.codegen.language import I32, U32, Expr, Index
 
 
@@ -62,50 +63,37 @@ class FloatConvolution(Kernel):
     def name(self) -> str:
         return "float_convolution"
 
-    def _skip(self, axis: int) -> int:
-        """With a single tap, the cells that the stride passes over are not staged at all."""
-        return self.window.strides[axis] if self.window.kernel[axis] == 1 else 1
-
-    def _stride(self, axis: int) -> int:
-        return self.window.strides[axis] // self._skip(axis)
-
     def _staged(self, axis: int, outputs: Index) -> Index:
-        return (outputs - 1) * self._stride(axis) + self.window.span(axis)
+        return (outputs - 1) * self.window.advance(axis) + self.window.span(axis)
 
-    def launch(self, isa: Isa, extent: Extent, pitches: tuple[int, ...], threads: int) -> Launch:
-        """`pitches` count the pixels between outputs: from image to image, and then along each axis."""
+    def launch(self, isa: Isa, extent: Extent, pitches: Pitches, threads: int) -> Launch:
+        """`pitches` count pixels."""
         product, window, pixel_bytes = self.product, self.window, self.stager.pixel_bytes
         depth, height, width = extent.output
         planes = extent.batch * depth
-        per_output = window.kernel[0] * self._stride(1) * self._stride(2) * pixel_bytes
+        per_output = window.kernel[0] * window.advance(1) * window.advance(2) * pixel_bytes
         most = product.strip_pixels(isa, per_output + 8)
         parts = product.parts(threads, planes * height * width * per_output)
         sharers = 1 if planes % threads == 0 else threads // parts
         # A strip stages the rows of its halo again, so it should have at least as many of its own.
-        fewest = 1 if isa.scarce_memory else min(height, max(2 * (window.span(1) - 1) // self._stride(1), 1))
+        fewest = 1 if isa.scarce_memory else min(height, max(2 * (window.span(1) - 1) // window.advance(1), 1))
         columns = even_share(width, max(most // fewest, 8 * product.tiling.rows), sharers if height == 1 else 1)
         rows = even_share(height, max(most // columns, fewest), sharers)
-        row_strips, column_strips = ceil_div(height, rows), ceil_div(width, columns)
-        strips = planes * row_strips * column_strips
+        strips = Strips(extent, rows, columns)
 
         vector = 4 * isa.lanes
-        row_pitch = round_up(((columns - 1) * self._stride(2) + window.span(2)) * pixel_bytes, vector)
-        plane_pitch = ((rows - 1) * self._stride(1) + window.span(1)) * row_pitch
+        row_pitch = round_up(((columns - 1) * window.advance(2) + window.span(2)) * pixel_bytes, vector)
+        plane_pitch = ((rows - 1) * window.advance(1) + window.span(1)) * row_pitch
         table = round_up(4 * rows * columns + vector, vector)
         numbers = {
-            **extent.numbers(),
-            **{f"{axis}_pitch": pitch for axis, pitch in zip(("batch", *AXES), pitches, strict=True)},
-            **product.numbers(strips, parts),
-            "rows": rows,
-            "columns": columns,
-            "row_strips": row_strips,
-            "column_strips": column_strips,
+            **strips.numbers(pitches),
+            **product.numbers(strips.total, parts),
             "stage_row": row_pitch,
             "stage_plane": plane_pitch,
             "table_bytes": table,
             "padding": 0,
         }
-        return Launch(numbers, strips * parts, 2 * table + window.kernel[0] * plane_pitch + vector)
+        return Launch(numbers, strips.total * parts, 2 * table + window.kernel[0] * plane_pitch + vector)
 
     def leads(self, numbers: Numbers, items: int) -> dict[str, int]:
         width, rows, epilogue = numbers["output_width"], numbers["rows"], self.product.epilogue
@@ -119,12 +107,7 @@ class FloatConvolution(Kernel):
         self.product.emit(k, lambda index: self._strip(k, index))
 
     def _strip(self, k: Frame, index: Expr) -> Pixels:
-        index, column_strip = divmod(index, k.size("column_strips"))
-        plane, row_strip = divmod(index, k.size("row_strips"))
-        image, layer = divmod(plane, k.size("output_depth"))
-        corner = layer, row_strip * k.size("rows"), column_strip * k.size("columns")
-        rows = (k.size("output_height") - corner[1]).min(k.size("rows"))
-        columns = (k.size("output_width") - corner[2]).min(k.size("columns"))
+        image, corner, rows, columns = Area.of(k, index)
         windows, outputs, stage = (k.scratch + k.size("table_bytes") * number for number in range(3))
         self._stage(k, stage, image, corner, rows, columns)
 
@@ -135,8 +118,8 @@ class FloatConvolution(Kernel):
         # Whole vectors are written, and the next row overwrites the excess.
         with k.loop(0, rows) as row, k.loop(0, columns, k.isa.lanes) as column:
             at, places = (row * columns + column) * 4, ramp + column.to(I32)
-            start = (row * k.size("stage_row") * self._stride(1)).to(I32)
-            (windows + at).store(places * (pixel_bytes * self._stride(2)) + start)
+            start = (row * k.size("stage_row") * self.window.advance(1)).to(I32)
+            (windows + at).store(places * (pixel_bytes * self.window.advance(2)) + start)
             (outputs + at).store(places * k.integer("width_pitch") + (origin + row * k.size("height_pitch")).to(I32))
 
         def entry(table: Expr, pixel: Offset) -> Expr:
@@ -158,8 +141,8 @@ class FloatConvolution(Kernel):
         )
         row_bytes = k.size("width") * (self.stager.pitch * SIZE)
         with k.loop(0, window.kernel[0]) as tap, k.loop(0, self._staged(1, rows)) as row:
-            z, y = front + tap * window.dilations[0], top + row * self._skip(1)
+            z, y = front + tap * window.dilations[0], top + row * window.skip(1)
             inside = (z >= 0) & (z < k.size("depth")) & (y >= 0) & (y < k.size("height"))
             source = k.pointer("input") + ((image * k.size("depth") + z) * k.size("height") + y) * row_bytes
             target = stage + tap * k.size("stage_plane") + row * k.size("stage_row")
-            self.stager.row(k, target, source, inside, left, count, self._skip(2))
+            self.stager.row(k, target, source, inside, left, count, self.window.skip(2))

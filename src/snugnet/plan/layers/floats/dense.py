@@ -14,6 +14,7 @@ from snugnet.codegen.kernels.floats.epilogue import Epilogue
 from snugnet.codegen.kernels.floats.product import Product, best_tiling
 from snugnet.codegen.kernels.floats.vectors import float_lanes
 from snugnet.codegen.kernels.staging import Extent, Stager, Window
+from snugnet.codegen.kernels.strips import Pitches
 from snugnet.codegen.language import F32
 from snugnet.ir import Array, ops
 from snugnet.passes.operands import Weighted
@@ -55,11 +56,6 @@ def _convolution(op: ops.Convolution, product: Product, window: Window, context:
     return FloatConvolution(product, Stager(F32, F32, channels, context.pitch(op.input, channels)), window)
 
 
-def _pitches(sizes: tuple[int, ...], steps: tuple[int, ...] = (1, 1, 1)) -> tuple[int, ...]:
-    depth, height, width = sizes
-    return depth * height * width, height * width * steps[0], width * steps[1], steps[2]
-
-
 @lowers(ops.Conv, ops.FullyConnected)
 def lower_float_dense(op: Weighted, context: Context) -> Lowered | None:
     if not has_float_kernel(op) or is_float_depthwise(op):
@@ -95,7 +91,7 @@ class _Dense:
         else:
             assert isinstance(self.op, ops.Conv)
             extent = extent_of(self.op, sizing)
-            launch = self.kernel.launch(sizing.isa, extent, _pitches(extent.output), threads)
+            launch = self.kernel.launch(sizing.isa, extent, Pitches.of(extent.output), threads)
         return [Call.of(self.kernel, self.pointers, {}, launch, threads)]
 
 
@@ -136,9 +132,9 @@ class _Transposed:
                 # A phase with no tap has only its bias, so its window is put on the padding.
                 before = tuple(p.before if p.taps else n for p, n in zip(phases, sizes, strict=True))
                 launch = kernel.launch(
-                    sizing.isa, Extent(batch, source, sizes, before), _pitches(target, strides), threads
+                    sizing.isa, Extent(batch, source, sizes, before), Pitches.of(target, 1, strides), threads
                 )
-                start = sum(p.offset * pitch for p, pitch in zip(phases, _pitches(target)[1:], strict=True))
+                start = Pitches.of(target).offset([phase.offset for phase in phases])
                 pointers = {"input": self.source, "weights": weights, **self.finish.moved(start)}
                 calls.append(Call.of(kernel, pointers, {}, launch, threads))
         return calls
