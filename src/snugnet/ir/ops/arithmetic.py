@@ -338,7 +338,25 @@ def _reduced(shape: Shape, axes: tuple[int, ...], keep_dims: bool) -> Shape:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class FullyConnected(Op):
+class MatrixProduct(Op):
+    """Sums of products of two operands, with one scale for the result."""
+
+    needs_one_scale: ClassVar[bool] = True
+
+    @property
+    def int8_form(self) -> Int8Form:
+        return Int8Form.PORTABLE
+
+    @property
+    def roundings(self) -> tuple[Rounding, ...]:
+        return BOTH_ROUNDINGS
+
+    def _check_operands(self) -> None:
+        require_linear(self)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class FullyConnected(MatrixProduct):
     """Inputs: the tensor, weights [units, depth] ([depth, units] if `transposed`) and an optional bias.
 
     With `keep_dims` the last axis is the depth. Otherwise the whole input is cut into rows of that depth.
@@ -351,7 +369,6 @@ class FullyConnected(Op):
     """Whether, if it is hybrid, the rows of its input are quantised with a zero point."""
 
     arity: ClassVar[tuple[int, int | None]] = (2, 3)
-    needs_one_scale: ClassVar[bool] = True
 
     @property
     def weights(self) -> Value:
@@ -381,20 +398,9 @@ class FullyConnected(Op):
     def macs(self) -> int:
         return known_product(self.input.shape) * known_product((self.output.shape or ())[-1:])
 
-    @property
-    def int8_form(self) -> Int8Form:
-        return Int8Form.PORTABLE
-
-    @property
-    def roundings(self) -> tuple[Rounding, ...]:
-        return BOTH_ROUNDINGS
-
-    def _check_operands(self) -> None:
-        require_linear(self)
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MatMul(Op):
+class MatMul(MatrixProduct):
     """NumPy's matmul, after swapping the last two axes of the inputs that are marked."""
 
     transpose_left: bool = False
@@ -403,7 +409,6 @@ class MatMul(Op):
     """As for `FullyConnected`."""
 
     arity: ClassVar[tuple[int, int | None]] = (2, 2)
-    needs_one_scale: ClassVar[bool] = True
 
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
         left, right = shapes
@@ -417,17 +422,6 @@ class MatMul(Op):
     def macs(self) -> int:
         matrix = (self.input.shape or ())[-2:]
         return known_product(self.output.shape) * known_product(matrix[:1] if self.transpose_left else matrix[-1:])
-
-    @property
-    def int8_form(self) -> Int8Form:
-        return Int8Form.PORTABLE
-
-    @property
-    def roundings(self) -> tuple[Rounding, ...]:
-        return BOTH_ROUNDINGS
-
-    def _check_operands(self) -> None:
-        require_linear(self)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
