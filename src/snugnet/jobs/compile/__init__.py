@@ -19,10 +19,10 @@ from snugnet.jobs.convert import convert
 from snugnet.jobs.optimize import Rewritten
 from snugnet.jobs.verify import verify
 from snugnet.targets import Target, TargetLike, find_target
+from snugnet.targets.compilers import vela_for
 from snugnet.targets.ethos_u.boards import default_board, on_board
 from snugnet.targets.ethos_u.sram import frontier
 from snugnet.targets.ethos_u.streams import is_compiled
-from snugnet.targets.ethos_u.vela import vela_command
 from snugnet.verification.whole import interface_difference
 
 __all__ = ["CompilationSummary", "CompiledModel", "compile"]
@@ -47,8 +47,9 @@ def compile(
     """
     require_model(model, "compile")
     chosen = on_board(find_target(target), vela_config, system_config, memory_mode)
-    _check_arguments(model, chosen, sram, options)
-    vela_command()
+    vela = vela_for(chosen)
+    _check_arguments(model, sram, options)
+    vela.require_installed()
     # Each further form reads these again. They are copied since a generator may refill one array.
     options |= {name: list(map(deepcopy, given)) for name, given in options.items() if isinstance(given, Iterator)}
     converted = convert(model, format="tflite", target=chosen, **options)
@@ -72,9 +73,7 @@ def compile(
     return CompiledModel(attempt.build.model, _summary(search, attempt, preparation))
 
 
-def _check_arguments(model: Model, target: Target, sram: int | None, options: dict[str, Any]) -> None:
-    if target.vela is None:
-        raise InputError(f"compile runs Arm's Vela, so it needs an Ethos-U target, not {target.name}")
+def _check_arguments(model: Model, sram: int | None, options: dict[str, Any]) -> None:
     if sram is not None and (isinstance(sram, bool) or not isinstance(sram, int) or sram <= 0):
         raise InputError(f"sram must be a whole number of bytes above 0, not {sram!r}")
     known = inspect.signature(convert).parameters.keys() - {"model", "format", "opset"}

@@ -13,9 +13,9 @@ from snugnet.jobs.optimize import Rewritten
 from snugnet.passes.engine import Editor, Outcome, Rule, Trace, apply_rules
 from snugnet.passes.legalise.barriers import copy_input, copy_output
 from snugnet.targets import Target
-from snugnet.targets.compilers import compiler_for
+from snugnet.targets.compilers import vela_for
 from snugnet.targets.ethos_u import sram
-from snugnet.targets.ethos_u.vela import Build, VelaFailed, VelaSettings, run_vela
+from snugnet.targets.ethos_u.vela import Build, VelaFailed, run_vela
 from snugnet.targets.fitting import Fitting
 from snugnet.targets.placement import place
 from snugnet.targets.rewrites import REWRITES, SHUFFLES, Rewrite
@@ -105,10 +105,9 @@ class Search:
         return result
 
     def _attempt(self, form: Rewritten) -> Attempt | Fault:
-        assert self.target.vela is not None
         self._attempts += 1
         model, defects = form.model, known_defects(form.model, self.target)
-        settings = VelaSettings(self.target.vela, self.target.board, on_cpu=tuple(defects))
+        settings = vela_for(self.target).settings(on_cpu=defects)
         content = formats.to_bytes(model)
         try:
             builds = (
@@ -133,6 +132,6 @@ class DoesNotFit(VerificationError):
 
 def known_defects(model: Model, target: Target) -> dict[str, str]:
     """TFLite's name for each kind of operator on which Vela goes wrong although no rewrite helped, with one case."""
-    compiler = compiler_for(target)
+    compiler = vela_for(target)
     findings = [each for graph in model.graphs() for each in compiler.defects(graph, place(graph, target))]
     return {formats.type_name(each.op, "tflite"): str(each) for each in reversed(findings)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from snugnet.consumers.flaws import Finding
 from snugnet.consumers.vela.defects import Vela
@@ -23,7 +23,7 @@ from snugnet.targets.ethos_u.cost.operations import has_cost
 from snugnet.targets.ethos_u.cost.residence import Residence
 from snugnet.targets.ethos_u.emulator.payload import npu_name
 from snugnet.targets.ethos_u.hardware import ACCELERATORS, is_u85
-from snugnet.targets.ethos_u.vela import compile_in_vela, vela_command
+from snugnet.targets.ethos_u.vela import VelaSettings, compile_in_vela, vela_command
 from snugnet.targets.target import Target
 from snugnet.wording import bytes_text
 
@@ -99,6 +99,9 @@ class VelaCompiler(Compiler):
 
     def require_installed(self) -> None:
         vela_command()
+
+    def settings(self, on_cpu: Iterable[str]) -> VelaSettings:
+        return VelaSettings(self.accelerator, self.target.board, on_cpu=tuple(on_cpu))
 
     def compile(self, content: bytes) -> Compiled | None:
         return compile_in_vela(content, self.accelerator, self.target.board)
