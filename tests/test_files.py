@@ -111,3 +111,22 @@ def test_what_is_not_text_is_refused(tmp_path):
         (tmp_path / "text").write_bytes(content)
         with pytest.raises(InputError, match="is not a text file"):
             files.read_text(tmp_path / "text")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_ends_vela_and_leaves_no_folder(tmp_path, number):
+    vela = f"import os, time; open({str(tmp_path / 'pid')!r}, 'w').write(str(os.getpid())); "
+    vela += f"os.kill(os.getppid(), {number}); time.sleep(30)"
+    script = f"""
+import signal, sys
+from snugnet.targets.ethos_u import vela
+signal.signal({number}, signal.SIG_DFL)
+vela.vela_command = lambda: [sys.executable, "-c", {vela!r}]
+vela.run_vela(b"model", vela.VelaSettings("ethos-u55-128"))
+"""
+    (temporary := tmp_path / "temporary").mkdir()
+
+    done = subprocess.run([sys.executable, "-c", script], env={**os.environ, "TMPDIR": str(temporary)})
+
+    assert done.returncode == -number and not list(temporary.iterdir())
+    assert not os.path.exists(f"/proc/{(tmp_path / 'pid').read_text()}")

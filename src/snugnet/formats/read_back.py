@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import tempfile
 from pathlib import Path
 
 from snugnet import formats
 from snugnet.errors import ModelError, UnsupportedError, VerificationError
+from snugnet.files.temporary import temporary_folder
 from snugnet.ir import Model
 
 
@@ -15,8 +15,8 @@ def read_back(model: Model) -> Model:
     if not getattr(model.source, "data_files", None):
         return _loaded(formats.to_bytes(model))
     # With external data, the model may be too large for one file.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        formats.save(model, path := Path(folder, "model.onnx"))
+    with temporary_folder() as folder:
+        formats.save(model, path := folder / "model.onnx")
         return _loaded(path)
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import pickle
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from snugnet.data import Sample
 from snugnet.errors import InputError, SnugnetError, UnsupportedError
+from snugnet.files.temporary import temporary_folder
 from snugnet.ir import Array, Model, Value
 from snugnet.verification.peers import PEERS, open_peer
 from snugnet.verification.verdict import Verification
@@ -26,8 +26,8 @@ def compare_outside(
     if runtime not in RUNTIMES:
         raise InputError(f"there is no runtime {runtime!r}; choose from {', '.join(RUNTIMES)}")
     title = PEERS[runtime].title
-    with tempfile.TemporaryDirectory() as folder:
-        exchange = Path(folder, "exchange")
+    with temporary_folder() as folder:
+        exchange = folder / "exchange"
         exchange.write_bytes(pickle.dumps((runtime, first, second, samples, tolerance, made_up)))
         program = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve(sys.argv[1])"
         child = subprocess.run([sys.executable, "-c", program, exchange], capture_output=True, check=False)

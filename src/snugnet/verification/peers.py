@@ -5,17 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from snugnet import formats
 from snugnet.errors import InputError, UnsupportedError
+from snugnet.files.temporary import temporary_folder
 from snugnet.ir import Array, Model
 from snugnet.ir.memory import activation_bytes
 
@@ -151,8 +150,8 @@ def _openvino(model: Model, threads: int, exact: bool) -> Runner:
     settings = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1, "INFERENCE_PRECISION_HINT": "f32"}
     core = _import_openvino().Core()
     # It knows a format only by a file's name.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        path = Path(folder, f"model.{model.format}")
+    with temporary_folder() as folder:
+        path = folder / f"model.{model.format}"
         path.write_bytes(formats.to_bytes(model))
         request = core.compile_model(str(path), "CPU", settings).create_infer_request()
     return lambda inputs: list(request.infer(list(inputs), share_inputs=True, share_outputs=not exact).values())

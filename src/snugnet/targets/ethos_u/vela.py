@@ -8,7 +8,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from snugnet import formats
 from snugnet.consumers.vela.patterns import COMPILED
 from snugnet.errors import InputError, SnugnetError, VerificationError
 from snugnet.files import write_bytes
+from snugnet.files.temporary import temporary_folder
 from snugnet.ir import Model
 from snugnet.targets.board import Board
 from snugnet.targets.compiler import Compiled
@@ -73,10 +73,10 @@ def vela_command() -> list[str]:
 def run_vela(content: bytes, settings: VelaSettings) -> Build:
     """Compile a .tflite file's bytes. Raises VelaFailed, or InputError if it is the board that Vela refuses."""
     arguments = ["model.tflite", *settings.flags, "--output-dir", "out"]
-    with tempfile.TemporaryDirectory(prefix="snugnet-vela-") as folder:
-        write_bytes(Path(folder, "model.tflite"), content)
+    with temporary_folder() as folder:
+        write_bytes(folder / "model.tflite", content)
         if settings.board is not None and settings.board.config is not None:
-            write_bytes(Path(folder, "board.ini"), settings.board.config.encode())
+            write_bytes(folder / "board.ini", settings.board.config.encode())
             arguments += ["--config", "board.ini"]
         status, printed = execute(arguments, folder)
         if status and settings.board is not None and _BOARD_ERRORS.search(printed):
@@ -86,7 +86,7 @@ def run_vela(content: bytes, settings: VelaSettings) -> Build:
                 f"Vela is ended by signal {-status}" if status < 0 else f"Vela fails: {_last_words(printed)}"
             )
         try:
-            return _read_results(Path(folder, "out"), settings)
+            return _read_results(folder / "out", settings)
         except (OSError, SnugnetError, StopIteration, KeyError) as error:
             raise VelaFailed(f"Vela leaves no file that can be read: {error or _last_words(printed)}") from None
 
@@ -99,7 +99,7 @@ def compile_in_vela(content: bytes, accelerator: str, board: Board | None = None
         return None
 
 
-def execute(arguments: list[str], folder: str) -> tuple[int, str]:
+def execute(arguments: list[str], folder: Path) -> tuple[int, str]:
     """Vela's exit status, and what it printed."""
     try:
         done = subprocess.run(
