@@ -197,3 +197,15 @@ def test_the_cortex_m55_example(small_file, monkeypatch, capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "cortex_m55" / "run.py"), run_name="__main__")
 
     assert "gives the same bytes" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["stdint", "StdInt"])
+def test_a_header_that_would_include_itself_is_refused(name):
+    assert re.findall(r"#include <(\w+)", snugnet.export(model_of(SMALL), cpu="host").header) == [name.lower()]
+    with pytest.raises(InputError, match="would include itself"):
+        snugnet.export(model_of(SMALL), cpu="host", name=name)
+
+
+def test_a_header_that_could_hide_the_librarys_gets_a_warning():
+    with pytest.warns(UserWarning, match=r"signal\.h can hide the C library's"):
+        snugnet.export(model_of(SMALL), cpu="host", name="signal")

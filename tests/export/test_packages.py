@@ -118,3 +118,18 @@ def test_a_package_replaces_its_own_build_files_and_no_others(tmp_path):
 def test_an_unknown_package_is_named():
     with pytest.raises(InputError, match=r"cmake, zephyr, arduino, platformio.*'make'"):
         snugnet.export(model_of(SMALL), cpu="host", package="make")
+
+
+@pytest.mark.parametrize("package", ["cmake", "zephyr", "arduino", "platformio"])
+def test_a_package_replaces_no_file_that_it_did_not_write(package, tmp_path):
+    exported = snugnet.export(model_of(SMALL), cpu="cortex-m4", name="m", package=package)
+    exported.save(tmp_path)
+
+    for path in exported.paths(tmp_path):
+        ours = path.read_bytes()
+        path.write_text("int mine;")
+        with pytest.raises(InputError, match=f"{path.name} is not of this package"):
+            exported.save(tmp_path)
+        assert path.read_text() == "int mine;"
+        path.write_bytes(ours)
+        exported.save(tmp_path)

@@ -20,8 +20,9 @@ from snugnet.plan.image import Image, TensorInfo
 _PLAIN = frozenset((string.ascii_letters + string.digits + " _-.,:;/()[]'").encode())
 _OTHER_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t", "float16": "uint16_t"}
 
+MAKER = "Made by snugnet"
 _TEMPLATE = """\
-/* Made by snugnet for $description. Link with $name.o. */
+/* $maker for $description. Link with $name.o. */
 #ifndef ${NAME}_SNUGNET_H
 #define ${NAME}_SNUGNET_H
 
@@ -97,7 +98,7 @@ class Header:
 
     def __str__(self) -> str:
         macros, functions = "\n\n".join(self._macros()), "\n\n".join(self._functions())
-        return self._filled(_TEMPLATE, description=self.description, macros=macros, functions=functions)
+        return self._filled(_TEMPLATE, maker=MAKER, description=self.description, macros=macros, functions=functions)
 
     def _filled(self, template: str, **more: object) -> str:
         return string.Template(template).substitute(more, name=self.settings.name, NAME=self.settings.name.upper())

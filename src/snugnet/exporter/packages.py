@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from snugnet.errors import InputError
+from snugnet.exporter.header import MAKER
 
 Files = dict[str, str | bytes]
 """By their paths within the package. The text files are the build's."""
@@ -63,11 +64,13 @@ def signature(name: str) -> str:
 
 
 def refuse_foreign(path: Path, name: str) -> None:
+    """An earlier export's header is known by its first line, and its object or library by a function."""
+    marks = {".h": MAKER, ".o": f"{name}_init", ".a": f"{name}_init"}
     try:
-        is_ours = signature(name).encode() in path.read_bytes()
+        content = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if not is_ours:
+    if content and marks.get(path.suffix, signature(name)).encode() not in content:
         raise InputError(f"{path} is not of this package, and would be lost; give the package a directory of its own")
 
 

@@ -121,8 +121,8 @@ class Exported:
     def save(self, directory: PathLike) -> None:
         """Write the object and the header, or the package, and make the directory if need be."""
         contents = {Path(directory, name): content for name, content in self._files.items()}
-        for path, content in contents.items():
-            if isinstance(content, str) and path.is_file():
+        for path in contents:
+            if self._settings.package and path.is_file():
                 packages.refuse_foreign(path, self.name)
         for folder in dict.fromkeys(path.parent for path in contents):
             try:

@@ -12,6 +12,7 @@ from snugnet.codegen.cpus import find_cpu
 from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernels.ethos_u import CACHE_LINE
 from snugnet.errors import InputError, UnsupportedError
+from snugnet.exporter.names import check_name
 from snugnet.exporter.npu import npu_of
 from snugnet.exporter.packages import PACKAGES
 from snugnet.exporter.result import Exported
@@ -56,8 +57,7 @@ def export(
     """
     require_model(model, "export")
     model = with_outputs(model, outputs)
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name == "llvm":
-        raise InputError(f"the name must be a C identifier that starts with a letter, other than llvm, not {name!r}")
+    check_name(name)
     chosen, sections = find_cpu(cpu, float_abi), Sections.of(section)
     if taken := {f"{name}_{function}" for function in ("init", "run", "reset", "step")}.intersection(sections):
         raise InputError(f"the section cannot be called {taken.pop()!r}: that is one of the model's functions")
