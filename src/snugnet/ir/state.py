@@ -45,4 +45,18 @@ def expose_state(graph: Graph) -> dict[str, Array]:
         graph.remove(variable.write)
         graph.inputs.append(variable.old)
         graph.outputs.append(variable.write.output)
+    _name_ends(graph, variables)
     return {variable.name: variable.initial for variable in variables}
+
+
+def _name_ends(graph: Graph, variables: list[Variable]) -> None:
+    """They are NAME and NAME/next. An inner tensor gives such a name up, and one of the graph's own ends keeps it."""
+    holders, ends = {value.name: value for value in graph.values()}, {*graph.inputs, *graph.outputs}
+    for variable in variables:
+        for end, name in ((variable.old, variable.name), (variable.write.output, f"{variable.name}/next")):
+            if (holder := holders.get(name)) not in ends:
+                graph.reserve_names([name])
+                if holder is not None:
+                    holder.name = graph.fresh_name(name)
+                holders.pop(end.name, None)
+                end.name, holders[name] = name, end
