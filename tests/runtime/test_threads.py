@@ -19,6 +19,8 @@ from support.shared import model_path
 import snugnet
 from snugnet import reference
 from snugnet.codegen import host
+from snugnet.formats import to_bytes
+from snugnet.ir import Value
 from snugnet.plan.form import kernel_form
 from snugnet.plan.program import Program
 from snugnet.plan.schedule import Schedule
@@ -129,6 +131,11 @@ def test_a_closed_session_says_so(samples):
             use(samples[0][0])
 
 
+def array_bytes():
+    arrays = tracemalloc.take_snapshot().filter_traces([tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)])
+    return sum(trace.size for trace in arrays.traces)
+
+
 @pytest.mark.parametrize("end", ["close", "drop"])
 @pytest.mark.parametrize("tail", ["", WITH_FALLBACK], ids=["native", "fallback"])
 def test_workers_and_memory_go_at_once_without_the_garbage_collector(tail, end, monkeypatch):
@@ -150,17 +157,45 @@ def test_workers_and_memory_go_at_once_without_the_garbage_collector(tail, end, 
     try:
         session = snugnet.Session(model, threads=3)
         session.run(inputs)
-        own, held = workers() - others, tracemalloc.get_traced_memory()[0]
+        own, held = workers() - others, array_bytes()
         if end == "close":
             session.close()
         else:
             del session
-        left = tracemalloc.get_traced_memory()[0]
+        left = array_bytes()
     finally:
         tracemalloc.stop()
         gc.enable()
     assert [thread.is_alive() for thread in own] == [False, False]
     assert left < 100_000 < held
+
+
+@pytest.mark.parametrize(("source", "tail"), [("file", "relu a"), ("model", "relu a"), ("model", "floor_mod a a")])
+def test_a_dropped_session_of_open_sizes_leaves_no_tensor_to_the_garbage_collector(tail, source, monkeypatch):
+    # The tests' validation of each stage drops copies of its own.
+    monkeypatch.undo()
+    graph = model_of(f"""
+        x = input : f32[1,8,H,W]
+        w = const random(seed=1) : f32[8,8,3,3]
+        a = conv x w channels_last=false weight_layout=OIK
+        y = {tail}
+        return y
+    """).graph
+    model = snugnet.Model(graph, "onnx")
+    given, x = to_bytes(model) if source == "file" else model, np.ones((1, 8, 9, 9), np.float32)
+
+    def tensors():
+        return sum(type(each) is Value for each in gc.get_objects())
+
+    gc.disable()
+    try:
+        before = tensors()
+        for _ in ("planned", "from the cache"):
+            snugnet.Session(given).run([x])
+        assert tensors() <= before
+    finally:
+        gc.enable()
+    assert len(model.graph) == 2
 
 
 def test_python_ends_while_sessions_are_open_and_running():

@@ -135,6 +135,13 @@ class Graph:
             if value.producer is op:
                 value.producer = None
 
+    def dissolve(self) -> None:
+        """Remove every operator, of the bodies too. Tensors and operators refer to each other, so without this the
+        constants of a dropped graph wait for the cycle collector."""
+        for graph in self.nested():
+            for op in graph:
+                graph.remove(op)
+
     def set_inputs(self, op: Op, inputs: Sequence[Value]) -> None:
         for value in op.inputs:
             value.uses.pop(op, None)

@@ -42,6 +42,11 @@ class Origin:
             self._content = None
         return model
 
+    def __del__(self) -> None:
+        if "model" in vars(self):
+            for graph in (self.model.graph, *self.model.others):
+                graph.dissolve()
+
     def file_digest(self) -> bytes | None:
         """Of the file's bytes, unless parsing has shown that they are not the whole model."""
         return None if self._content is None else hashlib.sha256(self._content).digest()
@@ -67,4 +72,4 @@ class Origin:
         model = self.model
         if self._content is not None:
             return self._content
-        return model if model.source is None or model.format == "torch" else formats.to_bytes(model)
+        return model.copy() if model.source is None or model.format == "torch" else formats.to_bytes(model)

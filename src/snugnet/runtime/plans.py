@@ -60,6 +60,11 @@ class Plans:
         if self.outline.stored_shapes is None:
             _ = self.planner
 
+    def __del__(self) -> None:
+        graphs = [plan for plan in self._kept.values() if not isinstance(plan, Executable)]
+        for graph in (*graphs, self.planner.graph) if "planner" in vars(self) else ():
+            graph.dissolve()
+
     def _key(self, what: object) -> str:
         assert self._digest is not None
         options = repr((what, self._arithmetic, self._isa)).encode()

@@ -25,7 +25,7 @@ from snugnet.runtime.workers import Workers
 
 # What only planning needs is imported late, so that a cached image opens quickly.
 if TYPE_CHECKING:
-    from snugnet.ir import Array, DType, Graph, Model
+    from snugnet.ir import Array, DType, Format, Graph, Model
     from snugnet.runtime.arrays import Arrays
     from snugnet.runtime.inspection import LayerTime
     from snugnet.runtime.switches import Switches
@@ -123,22 +123,20 @@ class Session:
     def _evaluate(self, graph: Graph, arrays: list[Array]) -> list[Array]:
         """In the reference, from the first operator on whose output has no fixed size."""
         if self._parts is None or self._parts[0] is not graph:
-            from snugnet.ir import Model
             from snugnet.plan.heads import split_head
 
             parts, format = split_head(graph), self._require_open().origin.model.format
-            head = parts and Session(Model(parts.head, format), self.threads)
+            head = parts and _session_of(parts.head, format, self.threads)
             self._parts = graph, head, parts.tail if parts else graph
         _, head, tail = self._parts
         return self._variables.evaluate(tail, [*arrays, *(head.run(arrays) if head else ())])
 
     def _way_through(self, graph: Graph, arrays: list[Array]) -> Session | None:
         if self._switches is None or self._switches.graph is not graph:
-            from snugnet.ir import Model
             from snugnet.runtime.switches import Switches
 
             format, threads = self._require_open().origin.model.format, self.threads
-            self._switches = Switches(graph, lambda way: Session(Model(way, format), threads))
+            self._switches = Switches(graph, lambda way: _session_of(way, format, threads))
         return self._switches.way_for(arrays)
 
     def _checked(self, inputs: Arrays) -> list[Array]:
@@ -229,6 +227,15 @@ class Session:
         """The child has neither the workers nor the thread that may have held the lock."""
         self._lock, self._workers = threading.Lock(), None
         self._deactivate()
+
+
+def _session_of(part: Graph, format: Format, threads: int) -> Session:
+    """The session has a copy, so `part` is used up."""
+    from snugnet.ir import Model
+
+    session = Session(Model(part, format), threads)
+    part.dissolve()
+    return session
 
 
 def _decline(*_: object) -> bool:
