@@ -72,11 +72,21 @@ def small_layers_take_the_forms_of_large_ones(monkeypatch):
 
 
 def pairs(kernels, every=1):
-    """Kernels with back ends: every so many, in turn, unless more seeds were asked for."""
+    """Kernels with back ends: every so many, in turn, unless more seeds were asked for.
+
+    A back end that this CPU has is not emulated too. LLVM is slow on the widest emulated tiles, so `ports` has their
+    full sweep.
+    """
+    repeated = {f"{name_of(isa)}-emulated" for isa in BACK_ENDS}
+
+    def marks(kernel, isa):
+        is_slow = name_of(isa) == "avx512vnni-emulated" and kernel in (*WEIGHTED, "rounding boundaries")
+        return [pytest.mark.ports] * (is_slow and every == 1 and not seeds(0))
+
     return [
-        pytest.param(kernel, isa, id=f"{kernel}-{name_of(isa)}")
+        pytest.param(kernel, isa, id=f"{kernel}-{name_of(isa)}", marks=marks(kernel, isa))
         for (row, kernel), (column, isa) in itertools.product(enumerate(kernels), enumerate(BACK_ENDS))
-        if (row + column) % every == 0 or seeds(0)
+        if ((row + column) % every == 0 and name_of(isa) not in repeated) or seeds(0)
     ]
 
 

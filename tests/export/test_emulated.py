@@ -21,16 +21,7 @@ from snugnet.ir.ops import Rounding
 from snugnet.reference import evaluate
 from snugnet.runtime import fallbacks
 
-MODELS = [
-    "mlperf_resnet8",
-    "mlperf_vww",
-    "mlperf_kws",
-    "mlperf_ad01",
-    "mlperf_streaming_ww",
-    "tflm_person_detect",
-    "keras_mobilenet_v1_025_128",
-    "yolo_fastest_192_face",
-]
+SMALL_MODELS = ["mlperf_resnet8", "mlperf_kws", "mlperf_ad01", "mlperf_streaming_ww"]
 WEIGHTED = """conv any_conv first_conv any_grouped_conv pointwise depthwise any_depthwise boundary_conv
     boundary_depthwise any_conv_transpose any_fully_connected boundary_fully_connected"""
 OTHERS = """any_max_pool any_average_pool resize_nearest resize_linear add sub mul prelu maximum squared_difference
@@ -59,24 +50,42 @@ def check_symbols(folder):
             assert kind in "trnN" or re.fullmatch(HELPERS if kind == "U" else r"\w+_(init|run)", symbol), line
 
 
-@pytest.mark.parametrize("cpu", ["host", "cortex-a76", "cortex-a53", "cortex-m55", "cortex-m4"])
-def test_real_models_give_the_bits_of_tflite_micro(cpu, tmp_path):
+def check_real_models(names, cpu, folder):
     bare.require_for(cpu)
     cases = []
-    for name in MODELS:
+    for name in names:
         data = model_path(f"{name}_int8.tflite").read_bytes()
         model = snugnet.load(data)
         inputs = random_inputs(model.graph, np.random.default_rng(len(cpu)))
         cases.append(bare.Case(snugnet.export(model, cpu=cpu, name=name), inputs, oracles.micro(data)(inputs)))
 
-    results = check(cases, tmp_path)
+    results = check(cases, folder)
 
-    check_symbols(tmp_path)
-    assert 0 < results[0].stack_bytes <= cases[0].exported.stack_bytes <= results[0].stack_bytes + 1024
+    check_symbols(folder)
     if cpu == "host":
-        bare.call("cc", "-shared", "-Wl,-z,text,-z,defs", *map(str, tmp_path.glob("*.o")), "-o", tmp_path / "all.so")
-    if cpu == "cortex-m55":
-        assert cases[-1].exported.arena_bytes <= 0.6 * 436 * 1024
+        bare.call("cc", "-shared", "-Wl,-z,text,-z,defs", *map(str, folder.glob("*.o")), "-o", folder / "all.so")
+    return cases[0].exported, results[0]
+
+
+@pytest.mark.parametrize("cpu", ["host", "cortex-a76", "cortex-a53", "cortex-m55", "cortex-m4"])
+def test_small_real_models_give_the_bits_of_tflite_micro(cpu, tmp_path):
+    exported, result = check_real_models(SMALL_MODELS, cpu, tmp_path)
+
+    assert 0 < result.stack_bytes <= exported.stack_bytes <= result.stack_bytes + 1024
+
+
+def test_a_real_detector_gives_the_bits_of_tflite_micro_in_less_ram(tmp_path):
+    exported, _ = check_real_models(["yolo_fastest_192_face"], "cortex-m55", tmp_path)
+
+    assert exported.arena_bytes <= 0.6 * 436 * 1024
+
+
+@pytest.mark.ports
+@pytest.mark.parametrize("cpu", ["host", "cortex-a76", "cortex-a53", "cortex-m55", "cortex-m4"])
+def test_deep_real_models_give_the_bits_of_tflite_micro(cpu, tmp_path):
+    """Each has dozens of kernels to compile."""
+    names = ["mlperf_vww", "tflm_person_detect", "keras_mobilenet_v1_025_128"]
+    check_real_models(names + ["yolo_fastest_192_face"] * (cpu != "cortex-m55"), cpu, tmp_path)
 
 
 def single_operators(cpu):

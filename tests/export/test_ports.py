@@ -14,16 +14,14 @@ import snugnet
 from snugnet.reference import evaluate
 from snugnet.runtime import fallbacks
 
-MODELS = [
+SMALL_MODELS = [
     "mlperf_resnet8_int8",
-    "mlperf_vww_int8",
     "mlperf_kws_int8",
     "mlperf_ad01_int8",
     "mlperf_streaming_ww_int8",
-    "mcunet_vww_int8",
-    "yolo_fastest_192_face_int8",
     "ds_cnn_small_int16x8",
 ]
+DEEP_MODELS = ["mlperf_vww_int8", "mcunet_vww_int8", "yolo_fastest_192_face_int8"]
 
 
 @cache
@@ -50,14 +48,17 @@ def case_of(name, cpu):
         *(pytest.param(cpu, marks=pytest.mark.ports) for cpu in ("rv32imafc", "rv32gcv", "cortex-a55")),
     ],
 )
-def test_real_models_give_the_bits_of_tflite_micro(cpu, tmp_path):
+@pytest.mark.parametrize(
+    "names", [pytest.param(SMALL_MODELS, id="small"), pytest.param(DEEP_MODELS, id="deep", marks=pytest.mark.ports)]
+)
+def test_real_models_give_the_bits_of_tflite_micro(names, cpu, tmp_path):
     bare.require_for(cpu)
-    cases = [case_of(name, cpu) for name in MODELS]
+    cases = [case_of(name, cpu) for name in names]
 
     for case, result in zip(cases, bare.run(cases, tmp_path), strict=True):
         print(case.exported.name)
         assert_same(result.outputs, case.outputs)
-        if case.exported.name in MODELS[:3]:
+        if case.exported.name in (*SMALL_MODELS[:2], DEEP_MODELS[0]):
             assert 0 < result.stack_bytes <= case.exported.stack_bytes
 
 
@@ -72,7 +73,7 @@ def test_real_models_give_the_bits_of_tflite_micro(cpu, tmp_path):
 def test_vectors_take_a_quarter_of_the_instructions_at_most(vectors, scalar, tmp_path):
     bare.require_for(vectors)
 
-    few, many = (bare.count(case_of(MODELS[0], cpu), tmp_path).total() for cpu in (vectors, scalar))
+    few, many = (bare.count(case_of(SMALL_MODELS[0], cpu), tmp_path).total() for cpu in (vectors, scalar))
 
     assert 0 < 4 * few <= many
 
