@@ -129,6 +129,8 @@ def test_several_classes_for_each_detection_agree_with_litert():
     [
         "x = input : i16[256] q(0.001, 0); a = abs x; y = rsqrt a : q(0.0005, 0)",
         "x = input : i8[256] q(0.1, 3); y = leaky_relu x alpha=-0.3 : q(0.07, -3)",
+        "x = input : i8[256] q(0.1, 3); y = leaky_relu x alpha=-0.5",
+        "x = input : i8[256] q(0.1, 3); y = leaky_relu x alpha=-0.25",
         "x = input : i32[256] q(0.1, 0); y = quantize x : i8 q(0.33, 1)",
         "x = input : i16[256] q(0.1, 0); y = quantize x : i32 q(0.033, 0)",
         "x = input : i16[4,64] q(0.1, 0); w = const random(seed=1) : i8[50,64] q(0.01, 0);"
@@ -138,7 +140,17 @@ def test_several_classes_for_each_detection_agree_with_litert():
         "x = input : i8[1,1,256,1] q(1.0, 0); w = const 100 : i8[1,1,1,1] q(1.0, 0);"
         "b = const 30000000 : i32[1] q(1.0, 0); y = conv x w b : q(0.01, 0)",
     ],
-    ids=["rsqrt16", "negative slope", "from int32", "to int32", "int32 bias", "no bias", "shift that wraps"],
+    ids=[
+        "rsqrt16",
+        "negative slope",
+        "slope with ties",
+        "slope with late ties",
+        "from int32",
+        "to int32",
+        "int32 bias",
+        "no bias",
+        "shift that wraps",
+    ],
 )
 def test_rare_forms_give_micros_bits(lines):
     graph = parse(lines.replace(";", "\n") + "\nreturn y")

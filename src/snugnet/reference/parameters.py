@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from snugnet.ir import Array, Op, Value
-from snugnet.ir.ops import Binary, Convolution, FullyConnected, MatMul, Softmax, WeightLayout
+from snugnet.ir.ops import Binary, Convolution, FullyConnected, MatMul, Softmax, Unary, WeightLayout
 from snugnet.reference.approximations import exp_of_negative
 from snugnet.reference.fixed_point import INT32_MAX, Multiplier, quantize_multiplier, scale_double
 
@@ -84,6 +84,11 @@ def alignment(op: Binary) -> Alignment:
 def input_multiplier(op: Op, index: int = 0) -> Multiplier:
     """From an input's steps to the output's."""
     return quantize_multiplier(op.inputs[index].q.scale / op.output.q.scale)
+
+
+def leak_multiplier(op: Unary) -> Multiplier:
+    """A leaky ReLU's for what lies below zero, without its sign: TFLite negates the rounded product."""
+    return quantize_multiplier(op.input.q.scale * abs(float(np.float32(op.alpha))) / op.output.q.scale)
 
 
 def root_multiplier(op: Op) -> Multiplier:

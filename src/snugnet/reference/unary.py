@@ -10,13 +10,12 @@ from snugnet.reference import approximations, quantization
 from snugnet.reference.fixed_point import (
     Multiplier,
     quantize_multiplier,
-    rescale,
     round_away,
     rounding_shift,
     scale_double,
 )
 from snugnet.reference.functions import clamp_bounds, truncating_divide, unary_function
-from snugnet.reference.parameters import input_multiplier, root_multiplier
+from snugnet.reference.parameters import input_multiplier, leak_multiplier, root_multiplier
 from snugnet.reference.quantization import (
     centered,
     from_reals,
@@ -68,8 +67,8 @@ def _tflite_steps(op: Unary, x: Array) -> Array | None:
             np.clip(scale_double(x, input_multiplier(op)), low - target.zero_point, high - target.zero_point)
         )
     if op.function == "leaky_relu":
-        slope = source.scale * float(np.float32(op.alpha)) / target.scale
-        return np.where(x < 0, rescale(x, slope), scale_double(x, input_multiplier(op)))
+        leak = scale_double(x, leak_multiplier(op))
+        return np.where(x < 0, -leak if op.alpha < 0 else leak, scale_double(x, input_multiplier(op)))
     if op.function == "abs":
         return scale_double(np.abs(x), input_multiplier(op))
     if op.function == "rsqrt":
@@ -84,12 +83,17 @@ def _tflite_steps(op: Unary, x: Array) -> Array | None:
     if narrow:
         reals = unary_function(op, x.astype(np.float32) * np.float32(source.scale))
         return round_away(reals * (1 / np.float32(target.scale)))
-    if op.function in _INTERPOLATED and op.input.dtype == op.output.dtype == np.int16:
-        return _interpolated(op, x)
+    if is_interpolated(op):
+        return np.asarray(approximations.interpolate(samples(op), x + source.zero_point) - target.zero_point)
     return None
 
 
-def _interpolated(op: Unary, x: Array) -> Array:
+def is_interpolated(op: Unary) -> bool:
+    """Whether TFLite computes it from `samples`."""
+    return op.function in _INTERPOLATED and op.input.dtype == op.output.dtype == np.int16 and uses_fixed_point(op)
+
+
+def samples(op: Unary) -> Array:
     source, target = op.input.q, op.output.q
     least = np.float32(target.scale) * (-32768 - target.zero_point)
 
@@ -97,8 +101,8 @@ def _interpolated(op: Unary, x: Array) -> Array:
         results = unary_function(op, reals)
         return np.where(reals > 0, results, least) if op.function == "log" else results
 
-    table = approximations.interpolation_table(function, source, target)
-    return np.asarray(approximations.interpolate(table, x + source.zero_point) - target.zero_point)
+    with np.errstate(all="ignore"):
+        return approximations.interpolation_table(function, source, target)
 
 
 def _sigmoid_or_tanh(op: Unary, x: Array) -> Array | None:

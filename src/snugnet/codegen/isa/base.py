@@ -115,6 +115,10 @@ class Isa:
         """The upper halves of signed 32-bit products."""
         return (left.to(I64) * right.to(I64) >> 32).to(I32)
 
+    def multiply_rounded(self, left: Expr, right: Expr) -> Expr:
+        """left · right / 2^31 with ties up, of signed 32-bit lanes."""
+        return (left.to(I64) * right.to(I64) + (1 << 30) >> 31).to(I32)
+
     def scale_down(self, total: Expr, mantissa: Expr, shift: Expr, ties_away: bool) -> Expr:
         """TFLite's two roundings, for a `mantissa` of at least 2^30 and a `shift` from -32 to -1.
 

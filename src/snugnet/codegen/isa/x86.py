@@ -41,11 +41,18 @@ class X86(Isa):
     def multiply_high(self, left: Expr, right: Expr) -> Expr:
         if left.lanes != self.lanes:
             return super().multiply_high(left, right)
+        return self._upper_halves(left, right, lambda product: product)
 
+    def multiply_rounded(self, left: Expr, right: Expr) -> Expr:
+        if left.lanes != self.lanes:
+            return super().multiply_rounded(left, right)
+        return self._upper_halves(left, right, lambda product: product + (1 << 30) << 1)
+
+    def _upper_halves(self, left: Expr, right: Expr, adjusted: Callable[[Expr], Expr]) -> Expr:
         def products(first: int) -> Expr:
             picks = [lane | first for lane in range(self.lanes)]
             a, b = (side.splat(self.lanes).shuffle(picks).view(I64) << 32 >> 32 for side in (left, right))
-            return (a * b).view(I32)
+            return adjusted(a * b).view(I32)
 
         return products(0).shuffle([(lane | 1) + lane % 2 * self.lanes for lane in range(self.lanes)], products(1))
 

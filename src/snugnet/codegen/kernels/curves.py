@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from snugnet.codegen.kernel import Frame
 from snugnet.codegen.kernels.epilogue import centred
 from snugnet.codegen.kernels.formulas import Plain, Quantized
 from snugnet.codegen.kernels.normalisation import inverse_root
-from snugnet.codegen.kernels.scaling import Scaling, high_multiply
-from snugnet.codegen.language import I32, I64, Expr, Type, concat
+from snugnet.codegen.kernels.scaling import Scaling, high_multiply, nearest
+from snugnet.codegen.kernels.softmax import interpolate
+from snugnet.codegen.language import F32, I32, I64, Expr, Type, concat
 from snugnet.ir import Array
 from snugnet.reference.approximations import sigmoid_samples
 
@@ -65,6 +66,39 @@ class Requantize(Quantized):
 
     def compute(self, k: Frame, *operands: Expr) -> Expr:
         return self.scaling.apply_numbers(k, centred(k, operands[0], "first"), "rescale")
+
+
+@dataclass(frozen=True)
+class Ramps(Quantized):
+    """Numbers under `rescale`, and under `negative` for what lies below zero, where one side may be `negated`."""
+
+    scaling: Scaling
+    negative: Scaling
+    negated: Literal["operand", "result"] | None
+
+    def compute(self, k: Frame, *operands: Expr) -> Expr:
+        x = centred(k, operands[0], "first")
+        below = self.negative.apply_numbers(k, -x if self.negated == "operand" else x, "negative")
+        above = self.scaling.apply_numbers(k, x, "rescale")
+        return (x < 0).select(-below if self.negated == "result" else below, above)
+
+
+@dataclass(frozen=True)
+class RealRamps(Quantized):
+    """In float, from `first_scale` to `scale`: `slope` below zero, and then held between `floor` and `ceiling`."""
+
+    def compute(self, k: Frame, *operands: Expr) -> Expr:
+        x = centred(k, operands[0], "first").to(F32) * k.real("first_scale")
+        real = (x < 0).select(x * k.real("slope"), x).clamp(k.real("floor"), k.real("ceiling"))
+        return nearest(k, real / k.real("scale"), careful=True)
+
+
+@dataclass(frozen=True)
+class Interpolated(Quantized):
+    """Pointer: `samples`, 513 stored values that span the operand's type."""
+
+    def compute(self, k: Frame, *operands: Expr) -> Expr:
+        return interpolate(k, k.pointer("samples"), operands[0].to(I32))
 
 
 @dataclass(frozen=True)

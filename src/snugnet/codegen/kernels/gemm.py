@@ -70,6 +70,9 @@ class Gemm:
     A `crossed` product pairs each input a of a run's first half with the input b of its second half, whose weights are
     v and w. It sums (a + w)(b + v), with half the multiplications. Each pixel's sum of a·b is taken off as a row sum,
     and each filter's sum of v·w must be taken off by the caller: see `crossed_excess`.
+
+    A `wide` product gathers its 32-bit totals in 64 bits. If it is `bytewise` too, its weights have 16 bits, and its
+    two runs pass over the same inputs with their upper and then their lower bytes.
     """
 
     dot: Dot
@@ -85,6 +88,8 @@ class Gemm:
     one_pixel: bool = False
     prefetch: bool = False
     crossed: bool = False
+    wide: bool = False
+    bytewise: bool = False
 
     @cached_property
     def run_steps(self) -> int:

@@ -83,6 +83,7 @@ class ComputedProduct(Kernel):
             lambda row, offset: start + row * pitch + offset * pitch,
             lambda row, offset: (first_output + row) * output_pitch + offset * output_pitch,
             k.scratch + k.size("sums"),
+            steps=[0] * len(self.gemm.runs),
             spacing=pitch,
             adjacent=True,
         )
@@ -112,6 +113,11 @@ class ComputedProduct(Kernel):
         cells = cells - k.integer("right_offset").to(stored) if stored.bits > 8 else cells
         return cells if count == lanes else concat([cells, k.constant(stored.times(lanes - count), 0)])
 
+    def _store(self, place: Expr, cells: Expr, step_bytes: int) -> None:
+        if self.gemm.bytewise:
+            (place + self.gemm.run_steps * step_bytes).store(cells & 0xFF)
+        place.store(cells >> 8 * self.gemm.bytewise)
+
     def _pack_columns(self, k: Frame, right: Expr, column: Expr, count: int, target: Expr, step_bytes: int) -> Expr:
         """Interleaves the rows of each group. Gives the columns' sums."""
         lanes, group, pitch = self.gemm.dot.lanes, self.gemm.dot.group, self.gemm.filters * self.right.size
@@ -123,7 +129,7 @@ class ComputedProduct(Kernel):
             ]
             sums.set(sum((row.to(I32) for row in rows[:depth]), sums.get()))
             picks = [n * lanes + lane for lane in range(lanes) for n in range(group)]
-            (target + index * step_bytes).store(concat(rows).shuffle(picks))
+            self._store(target + index * step_bytes, concat(rows).shuffle(picks), step_bytes)
 
         whole, rest = divmod(self.gemm.run, group)
         with k.loop(0, whole) as index:
@@ -147,7 +153,7 @@ class ComputedProduct(Kernel):
                 total.set(total.get() + cells.to(I32))
                 place = target + lane * (group * gemm.stored.size) + first // group * step_bytes
                 for number, cell in enumerate(cells.parts(group)[: ceil_div(depth, group)]):
-                    (place + number * step_bytes).store(cell)
+                    self._store(place + number * step_bytes, cell, step_bytes)
 
             whole = gemm.run - gemm.run % length
             with k.loop(0, whole, length) as first:

@@ -66,8 +66,9 @@ class Scaling(NamedTuple):
             total = total if self.method == "down" else total << field("left")
             return k.isa.scale_down(total, field("mantissa"), field("shift"), self.careful)
         if self.method == "double":
-            product = high_multiply((total << field("left")).to(I64), field("mantissa").to(I64))
-            return rounding_shift(product, field("right").to(I64)).to(I32)
+            product, right = k.isa.multiply_rounded(total << field("left"), field("mantissa")), field("right")
+            lost = (right.like(1) << right) - 1
+            return (product >> right) - ((lost >> 1) - (product >> 31) - (product & lost) >> 31)
         return total << field("left") if self.method == "shift" else total
 
     def apply_numbers(self, k: Frame, total: Expr, prefix: str) -> Expr:
@@ -152,6 +153,27 @@ def wide_scaling(multiplier: Multiplier | Array, bias: Array) -> tuple[Scaling, 
         return Scaling("wide_float"), {"factor": np.asarray(multiplier, np.float32).view(np.int32), **halves}
     fields = {"mantissa": multiplier.short_mantissa, "right": np.maximum(15 - multiplier.exponent, 1)}
     return Scaling("wide"), fields | halves
+
+
+def narrowed_scaling(multiplier: Multiplier | Array, bias: Array, reach: Array | int) -> tuple[Scaling, Fields] | None:
+    """The results of `wide_scaling` in 32-bit lanes, if the sums allow it. `reach` bounds them without their bias.
+
+    The sums are to start at the field `bias`, which is as much of the bias as is not added later.
+    """
+    if not isinstance(multiplier, Multiplier):
+        reach = np.abs(bias) + reach
+        scaling, fields = float_scaling(multiplier, reach)
+        return (scaling, {"bias": bias, **fields}) if np.all(reach < 2**31) else None
+    mantissa, shift = multiplier.short_mantissa, np.maximum(15 - multiplier.exponent, 1)
+    # The upper half of a product has lost 16 bits of the shift, and rounding needs one more.
+    left = np.where(mantissa == 0, 0, np.maximum(17 - shift, 0))
+    right = np.maximum(shift - 16, 1)
+    addend = ((bias >> 16) * mantissa << left) + (1 << right - 1)
+    reach = (reach + 2.0**16) * 2.0**left
+    if np.any(np.abs(bias) >= 2**40) or np.any(reach >= 2**31) or np.any(np.abs(addend) + reach / 2 >= 2**31):
+        return None
+    fields = {"bias": bias & 0xFFFF, "left": left, "mantissa": mantissa << 16, "addend": addend, "right": right}
+    return Scaling("high"), fields
 
 
 def as_numbers(fields: Fields, prefix: str) -> Numbers:

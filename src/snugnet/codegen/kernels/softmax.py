@@ -68,7 +68,7 @@ class Softmax(Kernel):
         if self.distance is None:
             return _words(k, k.pointer("exponentials"), distance, 4)
         scaled = self.distance.apply_numbers(k, -distance, "distance")
-        return _interpolate(k, k.pointer("exponentials"), scaled.clamp(-65535, 0) + 32767)
+        return interpolate(k, k.pointer("exponentials"), scaled.clamp(-65535, 0) + 32767)
 
     def _sharer(self, k: Frame, total: Expr) -> Callable[[Expr], Expr]:
         """The function from exponentials to the output's steps."""
@@ -80,7 +80,7 @@ class Softmax(Kernel):
             inverse, shift = reciprocal((total << 63 - bits) >> 31), bits + (11 - self.output.type.bits)
             return lambda values: rounding_shift(high_multiply(values.to(I64), inverse), shift).to(I32)
         place = rounding_shift(total << 17, bits) - (3 << 15)
-        factor = _interpolate(k, k.pointer("reciprocals"), place).to(I64)
+        factor = interpolate(k, k.pointer("reciprocals"), place).to(I64)
         return lambda values: rounding_shift(values.to(I64) * factor, bits - 1).to(I32)
 
 
@@ -94,7 +94,7 @@ def reciprocal(normalised: Expr) -> Expr:
     return (estimate << 1).clamp(*I32.limits)
 
 
-def _interpolate(k: Frame, table: Expr, place: Expr) -> Expr:
+def interpolate(k: Frame, table: Expr, place: Expr) -> Expr:
     """In a table of 513 int16 samples that spans the whole type."""
     place = place.clamp(*I16.limits).to(I32)
     if place.lanes == 1:

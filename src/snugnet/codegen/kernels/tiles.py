@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 from typing import NamedTuple
 
 from snugnet.codegen.kernel import Frame, ceil_div
 from snugnet.codegen.kernels.gemm import Block, Gemm
 from snugnet.codegen.kernels.scaling import Field
+from snugnet.codegen.kernels.wide_sums import Rows, WideTotals
 from snugnet.codegen.language import I32, Expr, Index, Type, Variable, concat
 
 _UNROLLED_STEPS = 9
@@ -132,10 +135,25 @@ class Tiles:
                 starts = [[a + b for a, b in zip(*pair, strict=True)] for pair in zip(starts, extras, strict=True)]
             inputs = [strip.input(*pixel) + self.block.input_offset for pixel in pixels]
             spacing = strip.spacing if consecutive else None
-            totals = self.multiply(self.weights, inputs, starts, self.gemm.runs, strip.steps, spacing)
+            if self.gemm.wide:
+                totals = self._multiply_wide(inputs, starts, strip.steps)
+            else:
+                totals = self.multiply(self.weights, inputs, starts, self.gemm.runs, strip.steps, spacing)
             self.store(totals, [strip.output(*pixel) for pixel in pixels], consecutive and strip.adjacent)
 
         self.cover(strip.pixels, tile)
+
+    def _multiply_wide(self, inputs: Sequence[Expr], starts: Rows, steps: Sequence[Index]) -> list[list[Expr]]:
+        zeros = [[start.like(0) for start in row] for row in starts]
+
+        def piece(count: int, weights: Expr, offset: Expr) -> Rows:
+            short = copy(self)
+            short.gemm = replace(self.gemm, runs=(), run=count * self.gemm.dot.group)
+            return short.multiply(self.weights + weights, [address + offset for address in inputs], zeros)
+
+        totals = WideTotals(self.k, self.gemm, starts, piece)
+        _nested(self.k, self.gemm.runs, steps, self.k.index(0), totals.add_run, unrolled=False)
+        return totals.get()
 
     def _prefetch(self, steps: int) -> None:
         if self._ahead is not None and steps:

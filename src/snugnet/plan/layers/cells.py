@@ -1,4 +1,4 @@
-"""One frame of an integer LSTM and of an SVDF, and the 16-bit functions that spelled-out layers have."""
+"""One frame of an integer LSTM and of an SVDF."""
 
 from __future__ import annotations
 
@@ -8,19 +8,14 @@ import numpy as np
 
 from snugnet.codegen.kernel import Kernel, Numbers
 from snugnet.codegen.kernels import cells, curves
-from snugnet.codegen.kernels.formulas import Formula
 from snugnet.codegen.kernels.scaling import as_numbers, fixed_scaling
-from snugnet.codegen.language import I16, Type
+from snugnet.codegen.language import Type
 from snugnet.ir import Value, has_scale, ops
 from snugnet.passes.engine import Declined
 from snugnet.plan.calls import Call, Place, Sizing
 from snugnet.plan.context import Context
-from snugnet.plan.layers.strided import Located, Mapper
 from snugnet.plan.layers.sums import centred_reach
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.plan.wide_functions import is_widening, needs_no_table
-from snugnet.reference import parameters
-from snugnet.reference.approximations import curve_factor
 from snugnet.reference.cells import cell_bounds, cell_multipliers, filter_multiplier
 
 
@@ -75,41 +70,3 @@ def lower_time_filter(op: ops.TimeFilter, context: Context) -> Lowered:
     pointers["bias"] = context.constant(start)
     kernel = cells.TimeFilter(units, filters // units, taps, Type.of(memory.dtype), stored, output, scaling)
     return _Batched(op.output, kernel, pointers, numbers)
-
-
-@dataclass(frozen=True)
-class _Function:
-    formula: Formula
-    source: Located
-    target: Located
-    mapper: Mapper
-    numbers: Numbers
-    pointers: dict[str, Place]
-
-    def calls(self, sizing: Sizing) -> list[Call]:
-        source, target = self.source.view(sizing), self.target.view(sizing)
-        return self.mapper.apply(self.formula, [source], target, sizing, self.numbers, self.pointers)
-
-
-@lowers(ops.Unary, ops.Quantize)
-def lower_wide_function(op: ops.Unary | ops.Quantize, context: Context) -> Lowered:
-    if not needs_no_table(op) and not is_widening(op):
-        return Declined(f"no kernel computes it from {op.input.dtype} to {op.output.dtype}")
-    formula: Formula
-    pointers = {}
-    if op.kind == "rsqrt":
-        scaling, fields = fixed_scaling(parameters.root_multiplier(op), 0, 1 << 20)
-        output, numbers = context.output(op)
-        formula, numbers = curves.InverseRoot(output, False, scaling), numbers | as_numbers(fields, "rescale")
-    elif isinstance(op, ops.Unary):
-        factor, shift = curve_factor(op.input.q.scale)
-        formula, pointers = curves.Curve(I16, op.function == "tanh"), {"segments": context.constant(curves.segments())}
-        numbers = {"factor": factor, "half": 1 << shift >> 1, "shift": shift}
-    else:
-        reach = centred_reach(op.input)
-        scaling, fields = fixed_scaling(parameters.input_multiplier(op), -reach, reach)
-        output, numbers = context.output(op)
-        formula, numbers = curves.Requantize(output, False, scaling), numbers | as_numbers(fields, "rescale")
-    numbers["first_zero_point"] = context.zero_point(op.input)
-    source, target = Located.of(op.input, context), Located.of(op.output, context)
-    return _Function(formula, source, target, Mapper(context, op.output), numbers, pointers)

@@ -16,6 +16,7 @@ from snugnet.codegen.kernels.gemm import Gemm, Layout
 from snugnet.codegen.kernels.pointwise import Pointwise
 from snugnet.codegen.kernels.staging import Extent, Stager, Window
 from snugnet.codegen.kernels.strips import Pitches
+from snugnet.codegen.language import I32
 from snugnet.ir import Array, ops
 from snugnet.passes.engine import Declined
 from snugnet.passes.operands import Weighted
@@ -23,7 +24,7 @@ from snugnet.plan.calls import Call, NeedsFixedShapes, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
 from snugnet.plan.kinds import refusal
-from snugnet.plan.layers.weighted import Factors, Finish, choose_factors, lower_epilogue
+from snugnet.plan.layers.weighted import Factors, Finish, choose_factors, lower_epilogue, wide_dot
 from snugnet.plan.layers.windows import Phase, extent_of, in_3d, phases_of, window_of
 from snugnet.plan.lowering import Lowered, lowers
 
@@ -76,6 +77,7 @@ def _product(
         few_pixels=few,
         one_pixel=all(size == 1 for size in pixels),
         prefetch=prefetch and isa.prefetches and not few and filters.size * stored.size > isa.cache_bytes,
+        wide=factors.wide,
     )
     if is_direct and _suits_crossing(op, gemm, isa):
         gemm = replace(gemm, crossed=True, row_sums=True)
@@ -104,7 +106,8 @@ def _factors(op: Weighted, context: Context) -> Factors:
         filters, *kernel, depth = op.filter_shape
         row_sums = op.groups == 1 and (math.prod(kernel) == 1 or filters * depth * kernel[-1] > _SUMMED_PRODUCTS)
         _, run = window_runs(window_of(op), op.groups, depth)
-    return choose_factors(op, context.isa.dots_for(run), row_sums)
+    factors, dot = choose_factors(op, context.isa.dots_for(run), row_sums), wide_dot(context.isa)
+    return factors if factors.dot.total == I32 else factors._replace(dot=dot, wide=dot.total == I32)
 
 
 def expansion(op: ops.Conv, chain: Chain, context: Context) -> LoweredGemm | None:

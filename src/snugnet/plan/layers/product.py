@@ -7,20 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from snugnet.codegen.isa import Dot
 from snugnet.codegen.kernel import Numbers
 from snugnet.codegen.kernels.epilogue import Epilogue
 from snugnet.codegen.kernels.gemm import Gemm, Layout
 from snugnet.codegen.kernels.product import ComputedProduct
 from snugnet.codegen.kernels.staging import Stager, restored_number
-from snugnet.codegen.language import I16, I64
+from snugnet.codegen.language import I16, I32
 from snugnet.ir import is_quantized, ops
 from snugnet.passes.engine import Declined
 from snugnet.plan.calls import Blob, Call, NeedsFixedShapes, Place, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.kinds import has_kernel
 from snugnet.plan.layers.sums import centred_reach
-from snugnet.plan.layers.weighted import choose_scaling
+from snugnet.plan.layers.weighted import choose_scaling, wide_dot
 from snugnet.plan.lowering import Lowered, lowers
 from snugnet.reference import parameters
 
@@ -61,8 +60,8 @@ def lower_product(op: Multiplying, context: Context) -> Lowered | None:
         return Declined("its right side is empty")
 
     reach = depth * centred_reach(left) * (1 << 15 if right.dtype == np.int16 else 255)
-    if parameters.has_wide_sums(op) and reach >= 2**31:
-        dot = Dot(I16, I16, 1, isa.dots[-1].lanes, I64)
+    if overflows := parameters.has_wide_sums(op) and reach >= 2**31:
+        dot = wide_dot(isa)
     else:
         sides = 8 * left.dtype.itemsize, 8 * right.dtype.itemsize
         dot = next(d for d in isa.dots_for(depth) if d.activation.bits >= sides[0] and d.weight.bits >= sides[1])
@@ -79,7 +78,10 @@ def lower_product(op: Multiplying, context: Context) -> Lowered | None:
     output, numbers = context.output(op)
     layout = Layout.best(isa, dot, columns, depth // dot.group, 1, adjacent=True)
     epilogue = Epilogue(scaling, tuple(fields), output)
-    gemm = Gemm(dot, stored, 1, columns, (), depth, layout, epilogue, row_sums=sum_factor != 0)
+    wide = overflows and dot.total == I32
+    bytewise = wide and right.dtype == np.int16
+    parts = dot, stored, 1, columns, (2,) * bytewise, depth, layout, epilogue
+    gemm = Gemm(*parts, row_sums=sum_factor != 0, wide=wide, bytewise=bytewise)
     chunk = min(max(3 * isa.cache_bytes // (layout.width * gemm.vector_bytes), 1), gemm.blocks)
     kernel = ComputedProduct(
         gemm, Stager(context.stored(left), dot.activation, depth, depth), right_type, transposed, chunk

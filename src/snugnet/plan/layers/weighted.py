@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugnet.codegen.isa import Dot
+from snugnet.codegen.isa import Dot, Isa
 from snugnet.codegen.kernel import Numbers
 from snugnet.codegen.kernels.epilogue import Epilogue
 from snugnet.codegen.kernels.scaling import (
@@ -17,6 +17,7 @@ from snugnet.codegen.kernels.scaling import (
     fixed_scaling,
     float_scaling,
     floor_scaling,
+    narrowed_scaling,
     wide_scaling,
 )
 from snugnet.codegen.kernels.staging import restored_number
@@ -42,6 +43,8 @@ class Factors(NamedTuple):
     sum_factor: int
     reach: Array | int
     """Bounds the size of each channel's sum of centred products."""
+    wide: bool = False
+    """Whether the sums need 64 bits although the dot product's have 32."""
 
     def stored(self, compact: bool) -> Type:
         """With `compact`, weights take a byte if they fit one, and are widened as they are loaded."""
@@ -50,6 +53,11 @@ class Factors(NamedTuple):
 
 def _fits(values: Array, kind: Type) -> bool:
     return values.dtype == kind.dtype or bool(kind.limits[0] <= values.min() and values.max() <= kind.limits[1])
+
+
+def wide_dot(isa: Isa) -> Dot:
+    """For a dense layer's sums of 64 bits. Gathering them from 32-bit pieces is far faster, but takes more stack."""
+    return Dot(I16, I16, 1, isa.dots[-1].lanes, I64) if isa.scarce_memory else isa.dots[-1]
 
 
 def choose_factors(op: Weighted, dots: Sequence[Dot], row_sums: bool) -> Factors:
@@ -129,7 +137,10 @@ def choose_scaling(
         return Scaling("none"), {"bias": start}
     fixed = uses_fixed_point(op)
     if parameters.has_wide_sums(op):
-        return wide_scaling(parameters.linear_multipliers(op) if fixed else parameters.linear_factors(op), start)
+        scale = parameters.linear_multipliers(op) if fixed else parameters.linear_factors(op)
+        # A microcontroller's kernels have a narrow form of their own.
+        narrowed = None if context.isa.scarce_memory else narrowed_scaling(scale, start, reach)
+        return narrowed or wide_scaling(scale, start)
     if not fixed:
         scaling, fields = float_scaling(parameters.linear_factors(op), np.abs(bias) + reach)
     else:
