@@ -29,7 +29,7 @@ from snugnet.plan.planner import Planner
 from snugnet.targets.placement import refusal
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
-TYPES = {"float32": "f32", "int8": "i8", "uint8": "u8", "int16": "i16", "int32": "i32"}
+TYPES = {"float32": "f32", "int8": "i8", "uint8": "u8", "int16": "i16", "int32": "i32", "bool": "bool"}
 TARGETS = {"Ethos-U55, U65": "ethos-u55-128", "Ethos-U85": "ethos-u85-256", "Neutron": "neutron-c"}
 INTRODUCTION = """\
 # Operators
@@ -39,12 +39,12 @@ INTRODUCTION = """\
 ## What runs where
 
 Each row is one of snugnet's operators, under the name that [reports](report.md) and [targets](targets.md) give it.
-The table shows what becomes of it by itself, on the tests' seeded graphs. Powers and logical operators have no row, and
-[variables, recurrent layers, branches and loops](state.md) have a page of their own.
+The table shows what becomes of it by itself, on the tests' seeded graphs.
+[Variables, recurrent layers, branches and loops](state.md) have a page of their own.
 
 | column | meaning |
 | --- | --- |
-| types | those of its input that are tested: float32, int8, uint8, int16 and int32. All of them run in a `Session`. |
+| types | those of its input that are tested: float32, int8, uint8, int16, int32 and bool. All run in a `Session`. |
 | TFLite, ONNX | what it is written as. *Spelled* means by several other operators. |
 | kernels, export | the types that have kernels, and so [export](export.md). Others, and rare variants, fall back. |
 | targets | the types that the NPU takes, within its limits on sizes. `optimize` rewrites more operators into these. |

@@ -15,7 +15,7 @@ from snugnet.ir.ops import Activation, Rounding, Same, WeightLayout
 
 GENERATORS = {}
 ORACLES = {}
-_TYPES = {"i8": "int8", "u8": "uint8", "i16": "int16", "f32": "float32", "i32": "int32"}
+_TYPES = {"i8": "int8", "u8": "uint8", "i16": "int16", "f32": "float32", "i32": "int32", "bool": "bool"}
 
 
 def make(name, seed, rounding=Rounding.INTEGER):
@@ -49,6 +49,8 @@ def _generate(build, dtype, rng):
 def _noise(rng, shape, dtype, extreme=False):
     if dtype.kind == "f":
         return np.asarray(rng.normal(0, 3, shape), dtype)
+    if dtype.kind == "b":
+        return np.asarray(rng.random(shape) < 0.5)
     low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.itemsize <= 2 else (-99, 99)
     return np.asarray(rng.choice([low, high], shape) if extreme else rng.integers(low, high + 1, shape), dtype)
 
@@ -92,7 +94,7 @@ class Draw:
     def quant(self, span=None, dtype=None):
         """Parameters under which the type covers about `span`. Some scales are powers of two, which make ties."""
         dtype = np.dtype(dtype or self.dtype)
-        if dtype.itemsize > 2:
+        if dtype.itemsize > 2 or dtype.kind == "b":
             return None
         scale = (span or self.factor(0.5, 40)) / 256**dtype.itemsize
         scale = 2.0 ** round(math.log2(scale)) if self.chance(0.15) else scale
@@ -307,6 +309,21 @@ def compare(draw):
     second = draw.input(_thinned(draw, shape) or (1,), draw.pick(first.quant, None))
     function = draw.pick("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
     draw.emit(ops.Binary([first, second], function=function), dtype=bool)
+
+
+def power(draw):
+    """The exponents are whole, since the bases have both signs."""
+    x = draw.input(draw.shape())
+    exponents = draw.rng.integers(1, 5, draw.pick((1,), x.shape[-1:])).astype(draw.dtype)
+    draw.emit(ops.Binary([x, draw.graph.constant("exponents", exponents)], function="pow"))
+
+
+def logical(draw, function):
+    x = draw.input(shape := draw.shape())
+    if function == "not":
+        draw.emit(ops.Unary([x], function=function))
+    else:
+        draw.emit(ops.Binary([x, draw.input(_thinned(draw, shape) or (1,))], function=function))
 
 
 def prelu(draw):
@@ -623,6 +640,9 @@ _register("squared_difference", binary, f"{_SIGNED} i32", neither="u8", function
 for _function in ("floor_div", "floor_mod"):
     _register(_function, binary, "f32", "i32", function=_function)
 _register("compare", compare, "i8 f32 i32", "u8", "i16")
+_register("pow", power, litert="f32 i32")
+for _function in ("and", "or", "not"):
+    _register(f"logical_{_function}", logical, "bool", function=_function)
 _register("prelu", prelu, _SIGNED, "u8")
 
 for _function in ("relu", "relu6", "leaky_relu", "sigmoid", "tanh"):
