@@ -107,6 +107,33 @@ def test_a_list_is_read_however_it_was_saved(listed, text, encoding):
     assert (scores.count, scores.top1, scores.unreadable) == (3, 1, ())
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.png 2\n2.png 0\n3.png 1\n",
+        "1 2\n2 0\n3 1\n",
+        "id,label\n1,2.000000\n2,0.000000\n3,1.000000\n",
+        "label;image\n2;1\n0;2\n1;3\n",
+        ",id,label\n1,3,1\n2,1,2\n3,2,0\n",
+        "id,image,label\n1,3,1\n2,1,2\n3,2,0\n",
+    ],
+)
+def test_a_list_may_follow_its_folder_and_leave_out_suffixes(tmp_path, text):
+    for name, colour in (("1", 2), ("2", 0), ("3", 1), ("4", 1)):
+        paint(tmp_path / "photos" / f"{name}.png", colour)
+    (tmp_path / "list.csv").write_text(text)
+    scores = snugnet.evaluate(colour_classifier(), (tmp_path / "photos", tmp_path / "list.csv"))
+    assert (scores.count, scores.top1, scores.unreadable) == (3, 1, ())
+
+
+def test_a_stem_that_two_files_share_is_not_guessed(tmp_path):
+    for name, colour in (("a.png", 0), ("b.png", 1), ("b.bmp", 2)):
+        paint(tmp_path / "photos" / name, colour)
+    (tmp_path / "list.csv").write_text("a,0\nb,1\n")
+    with pytest.warns(UserWarning, match="1 sample could not be read"):
+        assert snugnet.evaluate(colour_classifier(), (tmp_path / "photos", tmp_path / "list.csv")).count == 1
+
+
 def test_accents_may_be_composed_in_either_way(listed):
     assert listed("sub/g e\u0301.png 1").top1 == 1
 
@@ -236,7 +263,8 @@ def test_masks_are_found_and_cropped_as_their_images_are(tmp_path):
     fine.convert("RGB").save(tmp_path / "masks" / "b_mask.png")
     (tmp_path / "list.csv").write_text("mask,image\nmasks/a.png,images/a.bmp\n")
 
-    for data, reasons in ((tmp_path, ["is in colour", "has no mask"]), (tmp_path / "list.csv", [])):
+    pair, faults = (tmp_path / "images", tmp_path / "masks"), ["is in colour", "has no mask"]
+    for data, reasons in ((tmp_path, faults), (pair, faults), (tmp_path / "list.csv", [])):
         scores = snugnet.evaluate(echo("1,4,4,3"), data, resize=4)
         assert scores.mean_iou == 1 and sum(each.count for each in scores.classes) == 12 * 12
         assert all(reason in each.reason for reason, each in zip(reasons, scores.unreadable, strict=True))

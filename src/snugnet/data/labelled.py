@@ -14,7 +14,7 @@ from snugnet import files
 from snugnet.data.arrays import fits, is_array_file, long_sizes, read_arrays
 from snugnet.data.folders import files_below, is_sample_name
 from snugnet.data.image_files import Encoded, is_image
-from snugnet.data.lists import located, read_list
+from snugnet.data.lists import read_list
 from snugnet.errors import InputError
 from snugnet.ir import Value
 
@@ -55,6 +55,8 @@ def read_labelled(data: Any, inputs: Sequence[Value], has_masks: bool) -> Labell
     if _is_path(data):
         return reader.folder(Path(data)) if os.path.isdir(data) else reader.file(Path(data))
     if isinstance(data, tuple) and len(data) == 2 and not _is_pair(data[0], len(inputs)):
+        if all(map(_is_path, data)) and os.path.isdir(data[0]):
+            return reader.folder_and_labels(*map(Path, data))
         return reader.stacks(_loaded(data[0]), _loaded(data[1]), "sample ")
     if isinstance(data, Mapping):
         return reader.named(data, "sample ", "the data")
@@ -122,6 +124,15 @@ class _Reader:
             found += (each if isinstance(each, Unreadable) else (each, name) for each in _samples(path))
         return self._files(found, {name: str(path) for name, path in below.items()})
 
+    def folder_and_labels(self, folder: Path, labels: Path) -> LabelledSet:
+        if self.has_masks and os.path.isdir(labels):
+            return self._files(_with_masks(folder, labels))
+        if os.path.isdir(labels):
+            raise InputError(f"{labels} is a folder, as of masks, but the model's output is no map of classes")
+        if is_array_file(labels):
+            raise InputError(f"{labels} does not say which file each label is for; list the files beside their labels")
+        return self._listed(labels, folder)
+
     def file(self, path: Path) -> LabelledSet:
         if is_array_file(path):
             content = read_arrays(path)
@@ -130,15 +141,18 @@ class _Reader:
             return self.stacks(content, None, f"{path}, sample ")
         if is_sample_name(path.name):
             return self._files([(path, None)])
-        listed = read_list(path)
+        return self._listed(path)
+
+    def _listed(self, path: Path, folder: Path | None = None) -> LabelledSet:
+        listed = read_list(path, folder)
         found: list[tuple[Path, Any] | Unreadable] = []
         texts: dict[str, str] = {}
         for entry in listed.entries:
-            file, origin = located(listed.folder, entry.file), f"{path}, line {entry.line}"
+            file, origin = listed.folder.located(entry.file), f"{path}, line {entry.line}"
             if not entry.file or entry.label == "":
                 found.append(Unreadable(str(file), f"{origin}, has no {'label' if entry.file else 'file'}"))
             elif self.has_masks and entry.label:
-                found.append((file, located(listed.folder, entry.label)))
+                found.append((file, listed.folder.located(entry.label)))
             else:
                 found.append((file, entry.label))
                 # A line that is no sample, such as a total, must not pass for a class.

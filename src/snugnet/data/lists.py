@@ -7,13 +7,13 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from snugnet import files
-from snugnet.data.folders import SAMPLE_SUFFIXES, is_sample_name
+from snugnet.data.folders import SAMPLE_SUFFIXES, files_below, is_sample_name
 from snugnet.errors import InputError
 
 _Rows = Iterator[tuple[int, list[str]]]
@@ -39,35 +39,54 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Folder:
+    """What a list's names are relative to. `by_stem` has its samples, for a list that leaves out their suffixes."""
+
+    path: Path
+    by_stem: Mapping[Path, Path] = field(default_factory=dict)
+
+    @classmethod
+    def with_stems(cls, path: Path) -> Folder:
+        """A stem that two files share names neither."""
+        samples = [each for each in files_below(path, lambda *_: None) if is_sample_name(each.name)]
+        counts = Counter(each.with_suffix("") for each in samples)
+        return cls(path, {stem: each for each in samples if counts[stem := each.with_suffix("")] == 1})
+
+    def located(self, name: str) -> Path:
+        """A list from Windows has backslashes, and macOS stores accents apart from their letters."""
+        if name.isascii() and "\\" not in name:
+            return self.by_stem.get(path := self.path / name, path)
+        slashed = name.replace("\\", "/")
+        spellings = name, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)
+        paths = [self.path / os.fsdecode(each.encode(errors="replace")) for each in spellings]
+        return next(filter(os.path.isfile, map(self.by_stem.get, paths, paths)), paths[1])
+
+    def has(self, name: str) -> bool:
+        return os.path.isfile(self.located(name))
+
+
+@dataclass(frozen=True)
 class SampleList:
     entries: list[Entry]
-    folder: Path
-    """What the names are relative to."""
+    folder: Folder
 
 
-def located(folder: Path, name: str) -> Path:
-    """A list from Windows has backslashes, and macOS stores accents apart from their letters."""
-    if name.isascii() and "\\" not in name:
-        return folder / name
-    slashed = name.replace("\\", "/")
-    spellings = name, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)
-    paths = [folder / os.fsdecode(each.encode(errors="replace")) for each in spellings]
-    return next(filter(os.path.isfile, paths), paths[1])
+def read_list(path: Path, samples: Path | None = None) -> SampleList:
+    """The separator, the column of files and their folder are those by which most of the first lines name a file.
 
-
-def read_list(path: Path) -> SampleList:
-    """The separator, the column of files and their folder are those by which most of the first lines name a file."""
+    `samples` is that folder, if it is known.
+    """
     lines = files.read_text(path).splitlines()
-    split, folder, column = _form(path, lines)
+    split, folder, column = _form(path, lines, samples)
     try:
         rows = [(number, cells) for number, cells in split(lines) if any(cells)]
     except csv.Error as error:
         raise InputError(f"{path} is not a valid table: {error}; look for a stray quotation mark") from None
 
     def names_file(cells: list[str]) -> bool:
-        return is_sample_name(_cell(cells, column)) or _exists(folder, _cell(cells, column))
+        return is_sample_name(_cell(cells, column)) or folder.has(_cell(cells, column))
 
-    rows = [(n, cells) for n, cells in rows if not cells[0].startswith("#") or _exists(folder, cells[0])]
+    rows = [(n, cells) for n, cells in rows if not cells[0].startswith("#") or folder.has(cells[0])]
     start = next(index for index, (_, cells) in enumerate(rows) if names_file(cells))
     seen = {cell for _, cells in rows[start:] if names_file(cells) for cell in cells if cell}
     # A line above the first file is a title or a header, unless it has a label, as one with a mistyped name does.
@@ -81,27 +100,48 @@ def read_list(path: Path) -> SampleList:
     return SampleList(entries, folder)
 
 
-def _form(path: Path, lines: Sequence[str]) -> tuple[Callable[[Sequence[str]], _Rows], Path, int]:
+def _folders(path: Path, samples: Path | None) -> Iterator[Folder]:
+    if samples is None:
+        yield from (Folder(path.parent), Folder(Path()))
+    else:
+        yield Folder(samples)
+        yield Folder.with_stems(samples)
+
+
+def _form(
+    path: Path, lines: Sequence[str], samples: Path | None
+) -> tuple[Callable[[Sequence[str]], _Rows], Folder, int]:
     first = [line for line in lines if line.strip()][:_LINES_TRIED]
     splitters: list[Callable[[Sequence[str]], _Rows]] = [partial(_by_separator, each) for each in "\t,;|"]
     splitters += [partial(_by_pattern, each) for each in (_FILE_FIRST, _FILE_LAST)]
-    for folder in (path.parent, Path()):
+    for folder in _folders(path, samples):
         found: Counter[tuple[int, int]] = Counter()
         for way, split in enumerate(splitters):
             rows = [cells for line in first for cells in _cells_of(split, line)]
             titles = next(filter(_is_header, rows), [])
             for cells in rows:
                 columns = (n for n in range(len(cells)) if _title(_cell(titles, n)) not in _LABEL_TITLES)
-                found.update((way, n) for n in columns if _exists(folder, cells[n]))
+                found.update((way, n) for n in columns if folder.has(cells[n]))
         if found:
             way = max(found, key=found.__getitem__)[0]
-            return splitters[way], folder, min(n for each, n in found if each == way)
+            named = sorted(n for each, n in found if each == way)
+            return splitters[way], folder, _stems_column(splitters[way], first, named) if folder.by_stem else named[0]
     if not first:
         raise InputError(f"{path} is empty")
+    last = f"its last line is {next(line for line in reversed(lines) if line.strip())[:100]!r}"
+    if samples is not None:
+        raise InputError(f"{path} names no file that is in {samples}; {last}")
     raise InputError(
-        f"{path} names no file that is there, from the list's folder or from the current one; "
-        f"its last line is {next(line for line in reversed(lines) if line.strip())[:100]!r}"
+        f"{path} names no file that is there, from the list's folder or from the current one; {last}. "
+        "Give the files' folder and then the list"
     )
+
+
+def _stems_column(split: Callable[[Sequence[str]], _Rows], lines: Sequence[str], columns: list[int]) -> int:
+    """Where files are called by numbers, a column that only counts the rows names some too."""
+    rows = (cells for line in lines for cells in _cells_of(split, line))
+    titles = list(map(_title, next(filter(_is_header, rows), [])))
+    return min(columns, key=lambda n: (_cell(titles, n) in _COUNTER_TITLES, _cell(titles, n) != "id"))
 
 
 def _cells_of(split: Callable[[Sequence[str]], _Rows], line: str) -> list[list[str]]:
@@ -150,7 +190,3 @@ def _title(cell: str) -> str:
 
 def _cell(cells: list[str], column: int) -> str:
     return cells[column] if column < len(cells) else ""
-
-
-def _exists(folder: Path, name: str) -> bool:
-    return os.path.isfile(located(folder, name))

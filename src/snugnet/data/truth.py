@@ -19,7 +19,8 @@ from snugnet.ir.types import shape_text
 
 UNSCORED = -1
 
-_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,]0{0,2})?")
+_NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,](?!000$)0*)?")
+"""Three zeros could be thousands."""
 _SYNSET = re.compile(r"(n\d{8})\b\W*(.*)")
 _VOID = 255
 

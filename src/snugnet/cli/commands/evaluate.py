@@ -27,7 +27,7 @@ class _Share(click.ParamType):  # type: ignore[type-arg]
 @click.command("evaluate")
 @options.model
 @click.argument("data", type=options.PATH)
-@click.argument("truth", metavar="[LABELS.npy]", type=options.PATH, required=False)
+@click.argument("truth", metavar="[LABELS]", type=options.PATH, required=False)
 @click.option("--against", metavar="MODEL", type=options.PATH, help="A model to compare with, such as the float one.")
 @click.option("--labels", type=options.PATH, help="A text file with the name of one of MODEL's classes on each line.")
 @click.option("--label-offset", type=int, metavar="N", default=0, help="Add N to each class number in DATA.")
@@ -51,8 +51,8 @@ def command(
     """Measure the accuracy of MODEL on DATA, and how far it agrees with another model.
 
     DATA is a folder with a folder for each class, a folder with 'images' and 'masks', a text file that lists files and
-    their labels or masks, a .npz of inputs and 'labels', or a .npy of inputs that a .npy of labels follows. With
-    --against it needs no labels.
+    their labels or masks, or a .npz of inputs and 'labels'. With LABELS it is a folder that such a list or a folder of
+    masks follows, or a .npy of inputs that a .npy of labels follows. With --against it needs no labels.
     """
     from snugnet.data import Preprocessing
     from snugnet.formats import load

@@ -77,7 +77,8 @@ def evaluate(
     """Run the model on each sample of `data`, and score its answers by the labels and by the model `against`.
 
     `data` is a folder with a folder for each class, a folder with `images` and `masks`, a list of files and labels, a
-    .npz file, a tuple of all inputs and all labels, or any iterable of (input, label) pairs or of batches of them.
+    .npz file, a tuple of all inputs and all labels, or any iterable of (input, label) pairs or of batches of them. The
+    tuple may also hold a folder, and a list or a folder of masks.
     `labels` names the model's classes, `label_offset` is added to each class number, and `scores` names the output
     that holds the classes if there are several. `mean` to `interpolation` prepare images, as in `run`.
 
