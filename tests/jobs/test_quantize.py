@@ -1,6 +1,7 @@
 """Post-training quantisation, judged by TFLite Micro, LiteRT and ONNX Runtime."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -18,8 +19,12 @@ from snugnet.ir import Model, ops
 from snugnet.ir.text import parse
 from snugnet.quantizer.equalise import equalise
 from snugnet.quantizer.histogram import Histogram
+from snugnet.quantizer.noise import Fidelity
+from snugnet.quantizer.parts import Part
 from snugnet.quantizer.ranges import Demand, RangeChooser
 from snugnet.quantizer.rounding import WindowCovariance
+from snugnet.quantizer.search import Candidate, better
+from snugnet.quantizer.statistics import Run
 from snugnet.reference import evaluate, evaluate_op
 
 FIRST = "channels_last=false"
@@ -215,6 +220,20 @@ def test_auto_clips_where_that_clearly_pays():
         for method in ("minmax", "percentile", "mse", "auto")
     }
     assert ratios.pop("auto") == max(ratios.values()) > ratios["minmax"] + 10
+
+
+def test_auto_counts_each_sample_alike_and_a_top_class_for_little():
+    graph, parts = network(conv("y", "x", (4, 3, 1, 1))).graph, [Part(0, "y")]
+    runs = [Run([np.float32([size])], [np.full(4, size)]) for size in (1, 3)]
+
+    def candidate(errors, same_top_class=8):
+        fidelity = Fidelity.of_function(lambda xs: [np.full(4, xs[0] + errors[int(xs[0][0] > 1)])], graph, runs, parts)
+        return Candidate("", set(), set(), None, replace(fidelity, same_top_class=same_top_class))
+
+    plain = candidate([0.1, 0.1])
+    assert better(plain, other := candidate([0.03, 0.2], 7)) is other
+    assert better(candidate([0.1, 0.1], 7), plain) is plain
+    assert better(other, candidate([0.1, 0.1], 8)) is other
 
 
 def test_calibration_is_read_once_from_an_iterator_that_reuses_its_array():

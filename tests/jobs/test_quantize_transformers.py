@@ -8,7 +8,7 @@ from support.quantising import built, decibels, float_operators, noise, quantise
 import snugnet
 from snugnet.formats import to_bytes
 from snugnet.ir import ops
-from snugnet.ir.composites import norm, standardised
+from snugnet.ir.composites import mish, norm, standardised
 
 ENDS = ["quantize", "dequantize"]
 
@@ -154,3 +154,57 @@ def test_a_divisor_of_either_sign_stays_in_float():
     result = quantised(built(lambda b, x: b.binary("div", b.linear(x, 8), x), 8))
 
     assert [label.split()[0] for label in result.report.quantization.float_operators] == ["div"]
+
+
+def linear_attention(b, x, by_rows):
+    """EfficientViT's: a column of ones beside the values gives the divisor. The queries differ 8 times in size."""
+    sizes = b.constant(np.geomspace(1 / 8, 1, 12)[:, None], np.float32)
+    query, key = b.binary("mul", b.unary("sigmoid", b.linear(x, 16)), sizes), b.unary("relu", b.linear(x, 16))
+    value = b.emit(ops.Pad([b.linear(x, 8)], widths=((0, 0), (0, 0), (0, 1)), fill=1.0))
+    summary = b.emit(ops.MatMul([key, value], transpose_left=True))
+    factors = [query, summary] if by_rows else [summary, query]
+    both = b.emit(ops.MatMul(factors, transpose_left=not by_rows, transpose_right=not by_rows))
+    above, below = (b.cut(both, {1 + by_rows: kept}) for kept in (range(8), range(8, 9)))
+    return b.linear(b.binary("div", above, b.binary("add", below, 1e-5)), 8)
+
+
+@pytest.mark.parametrize(("by_rows", "format"), [(True, "tflite"), (False, "tflite"), (True, "onnx")])
+def test_linear_attention_keeps_its_quiet_rows_with_8_bit_products(by_rows, format):
+    model = built(lambda b, x: linear_attention(b, x, by_rows), 12, 16)
+    result = quantised(model, format=format)
+
+    assert {layer.bits for layer in result.report.quantization.layers if layer.kind == "mat_mul"} == {8}
+    assert format == "onnx" or float_operators(result) == ENDS
+    assert decibels(model, result) > 20
+
+
+def tanh_gelu(b, x):
+    cubic = b.binary("add", x, b.scaled(b.binary("pow", x, 3), 0.044715))
+    return b.binary("mul", b.scaled(x, 0.5), b.binary("add", b.unary("tanh", b.scaled(cubic, 0.79788456)), 1))
+
+
+FUNCTIONS = {
+    "softplus": lambda b, x: b.unary("softplus", x),
+    "mish": mish,
+    "exp": lambda b, x: b.unary("exp", x),
+    "erf": lambda b, x: b.unary("erf", x),
+    "celu": lambda b, x: b.unary("elu", x, 1.7),
+    "tanh gelu": tanh_gelu,
+    "log softmax": lambda b, x: b.emit(ops.Softmax([x], axis=1, log=True)),
+    "root from zero": lambda b, x: b.unary("sqrt", b.binary("pow", b.binary("mul", x, x), 2)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:the quantised model is poor")
+@pytest.mark.parametrize("oracle", [oracles.micro, oracles.litert])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_function_without_a_kernel_is_within_two_steps_in_integers(name, oracle):
+    model = built(FUNCTIONS[name], 256)
+    result = quantised(model, np.linspace(-6, 6, 256, dtype=np.float32)[None], quantized_io=True)
+    (x,), (y,) = result.model.graph.inputs, result.model.graph.outputs
+    stored = np.arange(-128, 128, dtype=np.int8)[None]
+    (wanted,) = snugnet.reference.evaluate(model.graph, [np.float32(x.q.scale) * (stored - np.float32(x.q.zero_point))])
+    (got,) = oracle(to_bytes(result.model))([stored])
+
+    assert not float_operators(result)
+    assert np.abs(got - (wanted / y.q.scale + y.q.zero_point).clip(-128, 127)).max() < 2

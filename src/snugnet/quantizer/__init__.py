@@ -16,6 +16,8 @@ from snugnet.quantizer import advice
 from snugnet.quantizer.equalise import equalise
 from snugnet.quantizer.float_form import to_float_form
 from snugnet.quantizer.front import front_operators
+from snugnet.quantizer.functions import use_portable_functions
+from snugnet.quantizer.linear_attention import divide_before_products
 from snugnet.quantizer.noise import Fidelity, layer_noise
 from snugnet.quantizer.parts import Join, output_parts
 from snugnet.quantizer.recurrence import quantise_recurrences, recurrent_operators
@@ -50,8 +52,8 @@ def calibrate(model: Model, data: Source, format: Format, settings: Settings) ->
     kept |= recurrent
     thorough = settings.precision != "int8" or settings.weight_bits == 4
     statistics = observe(graph, chain(first, samples), len(first), thorough)
-    if any(op.kind in ("norm", "rsqrt", "mat_mul") for op in graph):
-        # Masks and divisors have been given bounds, whose cost must count as noise.
+    if wide or any(op.kind in ("norm", "mat_mul") for op in graph):
+        # Masks, divisors and functions have been given bounds, whose cost must count as noise.
         statistics.held = _run_again(original, statistics.held)
     if format == "tflite":
         wide |= flat_softmaxes(graph, statistics)
@@ -108,7 +110,7 @@ def _prepare(
     """Rewrite the float graph. Gives the operators that stay in float, those that take 16 bits, and warnings."""
     front, warnings = front_operators(graph, samples), []
     equalise(graph, samples)
-    wide = smooth(graph, samples) | around_norms(graph)
+    wide = smooth(graph, samples) | around_norms(graph) | divide_before_products(graph)
     kept = set() if settings.quantized_io else front | spread_outputs(graph, samples)
     kept |= named_operators(graph, settings.keep_float)
     if settings.quantized_io and front:
@@ -117,7 +119,10 @@ def _prepare(
     if format == "onnx" and any(op.macs() for op in graph):
         # Its runtimes are quicker in float than in 16 bits. A model without layers would have nothing else to quantise.
         return kept | wide.difference(front), wide & front, warnings
-    return kept, wide | use_inverse_roots(graph, samples, kept), warnings
+    wide |= use_inverse_roots(graph, samples, kept)
+    if format == "tflite":
+        wide |= use_portable_functions(graph, samples, kept, float_ends=not settings.quantized_io)
+    return kept, wide, warnings
 
 
 def _run_again(graph: Graph, runs: list[Run]) -> list[Run]:

@@ -8,6 +8,7 @@ from snugnet import reference
 from snugnet.errors import InputError, ModelError, UnsupportedError
 from snugnet.ir import Format, Graph, Value, is_quantized
 from snugnet.ir.ops import Activation, Binary, MatMul, Transpose, Unary, View
+from snugnet.passes.activations import recognise_tanh_gelu
 from snugnet.passes.constants import CONSTANT_RULES
 from snugnet.passes.engine import Editor, Outcome, rule
 from snugnet.passes.fusion import FUSION_RULES
@@ -17,6 +18,7 @@ from snugnet.passes.pads import Dialect, pad_rules
 from snugnet.passes.pipeline import Pipeline, edits, rules
 from snugnet.passes.redundancy import merge_twins
 from snugnet.passes.shuffles import SHUFFLE_RULES
+from snugnet.passes.spelling.functions import spell_power
 from snugnet.quantizer.masks import tame_masks
 from snugnet.reference.quantization import dequantize
 
@@ -29,10 +31,10 @@ def to_float_form(graph: Graph, dialect: Format) -> None:
     # Products come last, since the spellings of hard swish have a division.
     stages = (
         edits(_dequantise_weights),
-        rules("whole norms", [*CONSTANT_RULES, *NORM_RULES, recognise_unit_length]),
+        rules("whole functions", [*CONSTANT_RULES, *NORM_RULES, recognise_unit_length, recognise_tanh_gelu]),
         rules("masks", [*CONSTANT_RULES, tame_masks]),
         rules("fold", folding),
-        rules("as products", [as_product, scale_before_copying, scale_a_factor, *FUSION_RULES]),
+        rules("as products", [as_product, spell_power, scale_before_copying, scale_a_factor, *FUSION_RULES]),
     )
     Pipeline("float form", (*stages, edits(_refuse_what_cannot_be_calibrated))).run(graph)
 

@@ -30,25 +30,38 @@ MOST_DB = 150.0
 _MOST_CELLS = 1 << 13
 """Of an inner tensor that are compared on one sample."""
 _SECONDS_FOR_LAYERS_ALONE = 0.25
+_QUIETEST_SAMPLE = 0.1
+"""Of the mean energy. A quieter one, such as an image with nothing to detect, is not made louder than that."""
 
 
 class _Meter:
-    """Signal and noise energy, summed over samples."""
+    """Signal and noise energy of each sample."""
 
     def __init__(self) -> None:
-        self._signal = self._noise = 0.0
+        self._signals: list[float] = []
+        self._noises: list[float] = []
 
     def add(self, want: Array, got: Array) -> None:
         finite = np.isfinite(want) & np.isfinite(got)
         want, got = want[finite].astype(np.float64), got[finite]
-        self._signal += float(want @ want)
-        self._noise += float((want - got) @ (want - got))
+        self._signals.append(float(want @ want))
+        self._noises.append(float((want - got) @ (want - got)))
 
     @property
     def db(self) -> float:
-        if not self._noise or not self._signal:
-            return -MOST_DB if self._noise else MOST_DB
-        return max(min(10 * math.log10(self._signal / self._noise), MOST_DB), -MOST_DB)
+        return _decibels(sum(self._signals), sum(self._noises))
+
+    @property
+    def fair_db(self) -> float:
+        """With the samples brought to one loudness, so that a loud one cannot hide the noise on a quiet one."""
+        sizes = np.maximum(self._signals, _QUIETEST_SAMPLE * np.mean(self._signals) or 1)
+        return _decibels(float(self._signals @ (1 / sizes)), float(self._noises @ (1 / sizes)))
+
+
+def _decibels(signal: float, noise: float) -> float:
+    if not noise or not signal:
+        return -MOST_DB if noise else MOST_DB
+    return max(min(10 * math.log10(signal / noise), MOST_DB), -MOST_DB)
 
 
 @dataclass(frozen=True)
@@ -56,6 +69,8 @@ class Fidelity:
     """Of a graph's outputs to the float model's."""
 
     part_db: dict[Part, float]
+    fair_db: float
+    """The mean over the parts, with every sample counting alike."""
     same_top_class: int | None
     """On how many samples a classifier's top class is the float model's. None for any other model."""
 
@@ -77,11 +92,8 @@ class Fidelity:
                 # Shapes differ only where values decide them, as after a threshold.
                 meter.add(part.of(want), part.of(got if got.shape == want.shape else np.zeros_like(want)))
             matches += is_classifier and bool(run.outputs[0].argmax() == outputs[0].argmax())
-        return cls({part: meter.db for part, meter in meters.items()}, matches if is_classifier else None)
-
-    @property
-    def mean_db(self) -> float:
-        return sum(self.part_db.values()) / len(self.part_db)
+        fair_db = sum(meter.fair_db for meter in meters.values()) / len(meters)
+        return cls({part: meter.db for part, meter in meters.items()}, fair_db, matches if is_classifier else None)
 
     @property
     def least_db(self) -> float:

@@ -19,6 +19,8 @@ from snugnet.quantizer.summary import RaisedLayer
 from snugnet.quantizer.twin import Twin, TwinMaker
 
 _CLEAR_GAIN_DB = 0.4
+_TOP_CLASS_DB = 0.5
+"""What one sample's top class is worth. Near a tie it is a matter of luck, so it must not outweigh much noise."""
 _NEAR_FLOAT_DB = 30
 _NEAR_INT16_DB = 3
 _MOST_RAISED = 0.5
@@ -36,9 +38,11 @@ class Candidate:
 
 def better(plain: Candidate, other: Candidate) -> Candidate:
     """Clipping and float operators have costs that a few samples do not show, so `other` must win clearly."""
-    ours, theirs = plain.fidelity, other.fidelity
-    wins = (theirs.same_top_class or 0, theirs.mean_db) > (ours.same_top_class or 0, ours.mean_db + _CLEAR_GAIN_DB)
-    return other if wins else plain
+    return other if _merit(other.fidelity) > _merit(plain.fidelity) + _CLEAR_GAIN_DB else plain
+
+
+def _merit(fidelity: Fidelity) -> float:
+    return fidelity.fair_db + _TOP_CLASS_DB * (fidelity.same_top_class or 0)
 
 
 @dataclass(frozen=True)
