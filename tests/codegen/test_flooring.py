@@ -5,9 +5,10 @@ import pytest
 from support.native import checked_session, model_of
 
 from snugnet.codegen import host
+from snugnet.codegen.kernels.direct import floored_fields, nearest_fields
 from snugnet.codegen.kernels.flooring import floor_fields
 from snugnet.plan.planner import Planner
-from snugnet.reference.fixed_point import quantize_multiplier
+from snugnet.reference.fixed_point import quantize_multiplier, scale_double
 
 pytestmark = pytest.mark.skipif(not host.best_isa().rounds_down, reason="this CPU's back end does not floor")
 
@@ -18,14 +19,17 @@ def kernels_of(model):
 
 
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("activation", ["none", "relu"])
-def test_every_sum_of_every_channel(seed, activation):
+@pytest.mark.parametrize(
+    ("activation", "rounding", "method"),
+    [("none", "integer", "floor"), ("relu", "integer", "direct_floor"), ("relu", "float", "direct")],
+)
+def test_every_sum_of_every_channel(seed, activation, rounding, method):
     """The inputs count through all sums from -32,768 to 32,767, which passes every step."""
     rng = np.random.default_rng(seed)
     model = model_of(f"""
         x = input : i8[1,256,256,4] q(1.0, 0)
         w = const 0 : i8[16,1,1,4] q(1.0, 0)
-        y = conv x w activation={activation} : q(1.0, {rng.integers(-128, 100)})
+        y = conv x w activation={activation} rounding={rounding} : q(1.0, {rng.integers(-128, 100)})
         return y
     """)
     weights = model.graph.ops[0].weights
@@ -33,7 +37,7 @@ def test_every_sum_of_every_channel(seed, activation):
     scales = [*np.exp(rng.uniform(-6, -1, 13)), 2.0**-7, 0.5, 0.75]
     weights.type = type(weights.type)(weights.dtype, weights.shape, weights.q.of(scales, 0, 0))
     high, low = np.mgrid[-128:128, -128:128].astype(np.int8)
-    assert kernels_of(model)[-1].gemm.epilogue.scaling.method == "floor"
+    assert kernels_of(model)[-1].gemm.epilogue.scaling.method == method
     checked_session(model.graph, [np.stack([low, high, high, high], -1)[None]])
     assert np.float32(1) - np.float32(2**-30) == 1
 
@@ -56,3 +60,26 @@ def test_every_pair_of_operands(function):
 
 def test_steps_that_floats_cannot_tell_apart_are_refused():
     assert floor_fields(quantize_multiplier([3e-7]), -(2**30), 2**30, range(-128, 128)) is None
+
+
+@pytest.mark.parametrize("is_floored", [True, False])
+def test_direct_forms_hold_for_dead_channels_vast_biases_and_far_sums(is_floored):
+    rng, found = np.random.default_rng(0), 0
+    for _ in range(300):
+        factor = np.float32([rng.choice([0, 1e-9, 0.25, 1, *np.exp(rng.uniform(-14, 0, 8))])])
+        bias, reach = (int(rng.choice([-1, 1]) * 2 ** rng.uniform(0, top)) for top in (rng.choice([14, 31]), 27))
+        low, high, top = np.array([bias - abs(reach)]), np.array([bias + abs(reach)]), rng.choice([1, 90, 255])
+        multiplier = quantize_multiplier(factor * (1 + 1e-8))
+        fields = floored_fields(multiplier, low, high, top) if is_floored else nearest_fields(factor, low, high, top)
+        if fields is None:
+            continue
+        found += 1
+        near_steps = ((np.arange(top + 2)[:, None] - 0.5) / max(factor[0], 1e-12) + np.arange(-4, 5)).ravel()
+        sums = np.clip([*near_steps, *np.linspace(low[0], high[0], 999)], low, high).astype(np.int64)
+        slope, addend = (np.float64(fields[name].view(np.float32)) for name in ("slope", "addend"))
+        real = (sums + fields["lift"]).astype(np.int32).view(np.float32) * slope + addend
+        got = np.floor(real) if is_floored else np.rint(real.astype(np.float32))
+        wanted = scale_double(sums, multiplier) if is_floored else np.rint(sums.astype(np.float32) * factor)
+        assert np.all(real < 2**31)
+        np.testing.assert_array_equal(np.clip(got, 0, top), np.clip(wanted, 0, top))
+    assert found > 200

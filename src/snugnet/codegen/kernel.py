@@ -69,19 +69,23 @@ class Frame(Function):
         """A number that was passed through `float_bits`."""
         return self.integer(name).view(F32)
 
-    def floor_fma(self, first: Expr, factor: Expr, second: Expr, other_factor: Expr, addend: Expr) -> Expr:
-        """floor(first · factor + (second · other_factor + addend)). All the kernel's floats then round towards −∞."""
+    def round_down(self) -> None:
+        """Let all the kernel's floats, and `Isa.round`, round towards −∞."""
         if not self._rounds_down:
             with self.at_entry():
                 restore = self.isa.round_down(self)
             with self.at_exit():
                 restore()
             self._rounds_down = True
-        for value, times in ((second, other_factor), (first, factor)):
-            addend = self.call(
-                f"llvm.fma.{value.type.suffix}", value.type, value, value.like(times), value.like(addend)
-            )
-        return self.isa.round(addend)
+
+    def fma(self, value: Expr, factor: Expr, addend: Expr) -> Expr:
+        """value · factor + addend, rounded once."""
+        return self.call(f"llvm.fma.{value.type.suffix}", value.type, value, value.like(factor), value.like(addend))
+
+    def floor_fma(self, first: Expr, factor: Expr, second: Expr, other_factor: Expr, addend: Expr) -> Expr:
+        """floor(first · factor + (second · other_factor + addend)), by `round_down`."""
+        self.round_down()
+        return self.isa.round(self.fma(first, factor, self.fma(second, other_factor, addend)))
 
     def cut(self, value: Expr, element: Type) -> Expr | None:
         return self.isa.cut(value, element)

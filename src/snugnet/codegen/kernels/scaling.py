@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from snugnet.codegen.kernel import Frame, Numbers
+from snugnet.codegen.kernels import direct
 from snugnet.codegen.kernels.flooring import floor_fields
 from snugnet.codegen.language import F32, I32, I64, U32, Expr
 from snugnet.ir import Array
@@ -16,6 +17,21 @@ from snugnet.reference.fixed_point import Multiplier, scale_double
 Field = Callable[[str], Expr]
 """Gives a 32-bit constant by its name: one for all lanes, or one for each."""
 Fields = dict[str, Array]
+
+Method = Literal[
+    "float",
+    "double",
+    "high",
+    "floor",
+    "direct",
+    "direct_floor",
+    "down",
+    "raised_down",
+    "shift",
+    "wide",
+    "wide_float",
+    "none",
+]
 
 _FAR = 2**22
 """Beyond every output type's range."""
@@ -29,6 +45,7 @@ class Scaling(NamedTuple):
     - `high`: the same result from the upper half of one product, for sums with two bits to spare. Negative ties
       are right only if it is `careful`.
     - `floor`: the same result in floats, where `flooring` has proved that. `careful` is as for `high`.
+    - `direct` and `direct_floor`: `float` and `floor` in one multiply-add, for sums that start as `direct` says.
     - `down`: the same result by `Isa.scale_down`, for multipliers below a half. `careful` is as for `high`.
       `raised_down` first shifts to the left.
     - `shift`: the same result where the multiplier is a power of two and nothing is rounded.
@@ -36,7 +53,7 @@ class Scaling(NamedTuple):
     - `none`: the sum as it is.
     """
 
-    method: Literal["float", "double", "high", "floor", "down", "raised_down", "shift", "wide", "wide_float", "none"]
+    method: Method
     careful: bool = False
 
     def apply(self, k: Frame, total: Expr, field: Field) -> Expr:
@@ -62,6 +79,10 @@ class Scaling(NamedTuple):
             if self.careful:
                 addend = (total < 0).select(field("negative_addend").view(F32), addend)
             return k.floor_fma(real, field("high").view(F32), real, field("low").view(F32), addend)
+        if self.method in ("direct", "direct_floor"):
+            if self.method == "direct_floor":
+                k.round_down()
+            return k.isa.round(k.fma(total.view(F32), field("slope").view(F32), field("addend").view(F32)))
         if self.method in ("down", "raised_down"):
             total = total if self.method == "down" else total << field("left")
             return k.isa.scale_down(total, field("mantissa"), field("shift"), self.careful)
@@ -137,6 +158,17 @@ def floor_scaling(
     """For sums between `low` and `high`, whose results are then held within `steps`."""
     fields = floor_fields(multiplier, low, high, steps)
     return None if fields is None else (Scaling("floor", "negative_addend" in fields), fields)
+
+
+def direct_scaling(
+    multiplier: Multiplier | Array, start: Array, low: Array, high: Array, top: int
+) -> tuple[Scaling, Fields] | None:
+    """For sums between `low` and `high`, whose results are held from 0 to `top`. The field `bias` replaces `start`."""
+    if isinstance(multiplier, Multiplier):
+        scaling, fields = Scaling("direct_floor"), direct.floored_fields(multiplier, low, high, top)
+    else:
+        scaling, fields = Scaling("direct"), direct.nearest_fields(multiplier, low, high, top)
+    return None if fields is None else (scaling, {"bias": start + fields.pop("lift"), **fields})
 
 
 def down_scaling(multiplier: Multiplier, negatives: bool) -> tuple[Scaling, Fields] | None:

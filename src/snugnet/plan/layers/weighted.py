@@ -13,6 +13,7 @@ from snugnet.codegen.kernels.epilogue import Epilogue
 from snugnet.codegen.kernels.scaling import (
     Fields,
     Scaling,
+    direct_scaling,
     down_scaling,
     fixed_scaling,
     float_scaling,
@@ -30,6 +31,8 @@ from snugnet.plan.fusion import Chain
 from snugnet.plan.layers.sums import is_worth_flooring, lower_sum, output_steps
 from snugnet.reference import parameters
 from snugnet.reference.quantization import centered, output_bounds, uses_fixed_point
+
+_DEEPEST_DIRECT = 600
 
 
 class Factors(NamedTuple):
@@ -108,7 +111,8 @@ def lower_epilogue(op: Weighted, chain: Chain, factors: Factors, context: Contex
         taps = factors.filters.reshape(count, -1)
         start = bias - padding * (taps.sum(1, dtype=np.int32).astype(np.int64) + factors.sum_factor * taps.shape[1])
     may_floor = chain.residual is None or uses_fixed_point(chain.residual)
-    scaling, fields = choose_scaling(op, bias, start, factors.reach, context, may_floor)
+    direct = _direct_scaling(op, chain, factors, bias, start, context)
+    scaling, fields = direct or choose_scaling(op, bias, start, factors.reach, context, may_floor)
     fields = {name: np.broadcast_to(values, count) for name, values in fields.items()}
 
     last = chain.residual or op
@@ -127,6 +131,25 @@ def lower_epilogue(op: Weighted, chain: Chain, factors: Factors, context: Contex
     if chain.table is not None:
         pointers["table"] = context.table(chain.table, output.type)
     return Finish(epilogue, fields, pointers, numbers)
+
+
+def _direct_scaling(
+    op: Weighted, chain: Chain, factors: Factors, bias: Array, start: Array, context: Context
+) -> tuple[Scaling, Fields] | None:
+    """The cheapest form, where a ReLU allows it. Deep layers would not notice, and their proofs mostly fail."""
+    if not is_quantized(op.output) or parameters.has_wide_sums(op) or not is_worth_flooring(op, context):
+        return None
+    fixed, steps = uses_fixed_point(op), output_steps(op)
+    if steps[0] != 0 or len(steps) < 2 or factors.filters[0].size > _DEEPEST_DIRECT:
+        return None
+    if chain.residual is not None and uses_fixed_point(chain.residual) != fixed:
+        return None
+    taps = factors.filters.reshape(len(bias), -1).astype(np.int16) + factors.sum_factor
+    rising, falling = (side(taps, 0).sum(1, dtype=np.int64) for side in (np.maximum, np.minimum))
+    least, most = (limit - op.input.real_zero for limit in Type.of(op.input.dtype).limits)
+    low, high = bias + rising * least + falling * most, bias + rising * most + falling * least
+    multiplier = parameters.linear_multipliers(op) if fixed else parameters.linear_factors(op)
+    return direct_scaling(multiplier, start, low, high, steps[-1])
 
 
 def choose_scaling(
