@@ -70,6 +70,7 @@ def optimised(text: str, machine: Machine, thorough: bool = False, context: Any 
     else:
         passes = binding.create_new_module_pass_manager()
         passes.add_sroa_pass()
+        passes.add_sccp_pass()
         passes.add_simplify_cfg_pass()
     passes.run(module, builder)
     return module

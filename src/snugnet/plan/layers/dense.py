@@ -14,6 +14,7 @@ from snugnet.codegen.kernels import winograd
 from snugnet.codegen.kernels.convolution import Convolution, window_runs
 from snugnet.codegen.kernels.gemm import Gemm, Layout
 from snugnet.codegen.kernels.pointwise import Pointwise
+from snugnet.codegen.kernels.separable.bundles import BLOCK_VECTORS
 from snugnet.codegen.kernels.staging import Extent, Stager, Window
 from snugnet.codegen.kernels.strips import Pitches
 from snugnet.codegen.language import I32
@@ -51,8 +52,12 @@ def _product(
     context: Context,
     filters: Array,
     prefetch: bool = True,
+    order: Array | None = None,
 ) -> LoweredGemm:
-    """`filters` are the factors' own, or their transform. Without `runs` the pixels are evenly spaced."""
+    """`filters` are the factors' own, or their transform. Without `runs` the pixels are evenly spaced.
+
+    With an `order`, the product writes bundles, and its lanes have those of the filters.
+    """
     isa, dot = context.isa, factors.dot
     groups = op.groups if isinstance(op, ops.Convolution) else 1
     count, channels = len(filters) // groups, filters.shape[-1] * groups
@@ -65,6 +70,9 @@ def _product(
     adjacent = not runs[0] and groups == 1 and context.pitch(chain.output, count) == count
     steps = filters[0].size // dot.group
     layout = Layout.for_few_pixels(isa, dot, count) if few else Layout.best(isa, dot, count, steps, most_fold, adjacent)
+    if order is not None:
+        count, layout, filters = len(order), Layout(min(BLOCK_VECTORS, len(order) // dot.lanes)), filters[order]
+        finish.fields.update({name: values[order] for name, values in finish.fields.items()})
     gemm = Gemm(
         dot,
         stored,
@@ -110,12 +118,12 @@ def _factors(op: Weighted, context: Context) -> Factors:
     return factors if factors.dot.total == I32 else factors._replace(dot=dot, wide=dot.total == I32)
 
 
-def expansion(op: ops.Conv, chain: Chain, context: Context) -> LoweredGemm | None:
-    """The product of a pointwise layer that can run inside the next layer."""
-    if op.groups > 1 or window_of(op) != _SINGLE_TAP or any(map(any, op.pads_for(None) or ())) or chain.residual:
-        return None
+def inner_product(chain: Chain, context: Context, order: Array | None = None, prefetch: bool = False) -> LoweredGemm:
+    """Of a pointwise layer that runs inside a depthwise layer's kernel. `order` is as for `_product`."""
+    op = chain.head
+    assert isinstance(op, ops.Conv)
     factors = _factors(op, context)
-    return _product(op, chain, factors, ((), factors.filters.shape[-1]), context, factors.filters, prefetch=False)
+    return _product(op, chain, factors, ((), factors.filters.shape[-1]), context, factors.filters, prefetch, order)
 
 
 def _suits_winograd(op: Weighted, window: Window, factors: Factors, context: Context) -> bool:

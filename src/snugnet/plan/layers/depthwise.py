@@ -15,8 +15,9 @@ from snugnet.passes.engine import Declined
 from snugnet.plan.calls import Call, Place, Sizer, Sizing
 from snugnet.plan.context import Context
 from snugnet.plan.fusion import Chain
-from snugnet.plan.kinds import has_kernel, is_depthwise, refusal
-from snugnet.plan.layers.dense import LoweredGemm, expansion
+from snugnet.plan.kinds import has_kernel, is_depthwise, is_pointwise, refusal
+from snugnet.plan.layers.dense import LoweredGemm, inner_product
+from snugnet.plan.layers.separable import lower_separable, suits_bundles
 from snugnet.plan.layers.weighted import Factors, choose_factors, lower_epilogue
 from snugnet.plan.layers.windows import extent_of, window_of
 from snugnet.plan.lowering import Lowered, fuses, lowers
@@ -36,6 +37,8 @@ def lower_expanded(chains: Sequence[Chain], context: Context) -> tuple[int, Size
         return None
     if not is_depthwise(op) or op.filter_shape[0] != op.groups or not context.only_passes(first.output, op):
         return None
+    if not is_pointwise(pointwise) or pointwise.groups > 1 or first.residual or suits_bundles(op, context):
+        return None
     width = context.known(op.output)[-2]
     is_light = pointwise.weights.array.size <= isa.cache_bytes // 2
     pays = isa.lanes >= 8 or isa.scarce_memory
@@ -48,14 +51,15 @@ def lower_expanded(chains: Sequence[Chain], context: Context) -> tuple[int, Size
     ring, stored = factors.dot.activation, context.stored(op.input)
     if stored != isa.byte or pointwise.input.dtype.itemsize > 1 or (ring.bits == 8 and ring != stored):
         return None
-    product = expansion(pointwise, first, context)
-    return product and (2, _lower(op, second, factors, product, context))
+    return 2, _lower(op, second, factors, inner_product(first, context), context)
 
 
 @lowers(ops.Conv)
 def lower_depthwise(op: ops.Conv, context: Context) -> Lowered:
     if (reason := refusal(op)) or not is_depthwise(op):
         return Declined(reason or "it is not depthwise")
+    if suits_bundles(op, context):
+        return lower_separable(None, context.chain(op), None, context)
     factors = choose_factors(op, context.isa.depthwise_dots or context.isa.dots, row_sums=False)
     return _lower(op, context.chain(op), factors, None, context)
 

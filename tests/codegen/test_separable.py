@@ -1,0 +1,61 @@
+"""Depthwise layers on bundles, alone and with their pointwise neighbours, against the reference."""
+
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import variants
+from support.blocks import random_block
+from support.guard_pages import run_guarded
+from support.native import BACK_ENDS, assert_same, checked_session, model_of, name_of, noise, open_session, seeds
+
+from snugnet.plan.planner import Planner
+
+WIDE = {name_of(isa).removesuffix("-emulated"): isa for isa in reversed(BACK_ENDS) if isa.lanes >= 8}
+
+
+@pytest.fixture(autouse=True)
+def small_blocks_take_the_forms_of_large_ones(monkeypatch):
+    monkeypatch.setattr("snugnet.plan.layers.dense._CROSSING_MARGIN", 0.5)
+    monkeypatch.setattr("snugnet.plan.layers.sums._FEWEST_FLOORED_CELLS", 0)
+    monkeypatch.setattr("snugnet.plan.layers.separable._FEWEST_PROJECTED_PIXELS", 0)
+
+
+@pytest.mark.parametrize("name", WIDE)
+def test_random_blocks(name):
+    """A cache of a few bytes cuts a small image into bands."""
+    for seed in seeds(2 if "emulated" in WIDE[name].name else 10):
+        print("random_block", seed := seed + zlib.crc32(name.encode()))
+        graph, rng = random_block(seed), np.random.default_rng(seed)
+        isa, threads = replace(WIDE[name], cache_bytes=rng.choice([1 << 11, 1 << 15]).item()), rng.integers(1, 4).item()
+        if len(graph.outputs[0].producer.inputs) != 2 and rng.random() < 0.3:
+            variants.space_out(graph, rng)
+        if rng.random() < 0.5:
+            variants.bury(graph)
+        shapes = [value.sizes for value in graph.inputs]
+        if len(shapes) == 1 and rng.random() < 0.3:
+            variants.open_sizes(graph, [(0, 0, 0, shapes[0][-1])])
+        inputs = noise(open_session(graph, isa), *shapes)
+        with checked_session(graph, inputs, isa, threads) as session:
+            for outputs in run_guarded(graph, inputs, isa, threads):
+                assert_same(outputs, session.run(inputs))
+
+
+@pytest.mark.parametrize("isa", WIDE.values(), ids=WIDE)
+def test_an_inverted_residual_block_is_one_call(isa):
+    model = model_of("""
+        x = input : i8[1,28,28,16] q(0.1, 3)
+        w = const random(seed=1) : i8[96,1,1,16] q(0.01, 0)
+        wide = conv x w activation=relu : q(0.3, -128)
+        d = const random(seed=2) : i8[96,3,3,1] q(0.01, 0)
+        filtered = conv wide d groups=96 padding=same_upper activation=relu : q(0.6, -128)
+        p = const random(seed=3) : i8[16,1,1,96] q(0.001, 0)
+        narrow = conv filtered p : q(0.5, 3)
+        y = add narrow x : q(0.7, 1)
+        return y
+    """)
+    planner = Planner.of(model, None, isa)
+    [routine] = planner.image(((1, 28, 28, 16),), 1, model.copy).routines
+    assert routine.kernel.name == "pointwise_depthwise_pointwise"
+    assert not planner.general[0].lifetimes
