@@ -96,6 +96,7 @@ def npu_fitting(command: _Command) -> _Command:
 def approximation(command: _Command) -> _Command:
     """approximate: bool, input: tuple[Path, ...] | None"""
     command = click.option(
+        "-i",
         "--input",
         metavar="DATA",
         type=PATH,

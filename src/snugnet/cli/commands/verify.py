@@ -15,6 +15,7 @@ from snugnet.errors import VerificationError
 @click.argument("first", metavar="A", type=options.PATH)
 @click.argument("second", metavar="B", type=options.PATH)
 @click.option(
+    "-i",
     "--input",
     "files",
     type=options.PATH,
