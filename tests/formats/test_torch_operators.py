@@ -119,6 +119,28 @@ FUNCTIONS = {
         lambda x: x.narrow(2, -3, 3), lambda x: x.repeat_interleave(2, 3), lambda x: x.tensor_split(3, 3)[1],
         lambda x: F.interpolate(x[..., :4, :5], size=x.shape[2:]), lambda x: F.pad(x, (0, x.size(3) % 4)),
     ]),
+    "formulas": (IMAGE, [
+        lambda x: (x.abs() * 1e-6).log1p() * 1e6, lambda x: x.abs().log2() + x.abs().log10(), lambda x: x.exp2(),
+        lambda x: (x * 1e-6).expm1() * 1e6, lambda x: x.expm1(), lambda x: x.tanh().tan(),
+        lambda x: x.trunc() * x.frac(),
+        lambda x: (x.relu().log() * x.floor()).nan_to_num(2.0, neginf=-5.0), lambda x: x.log().isnan(),
+        lambda x: x.relu().log().isinf(), lambda x: x.log().isfinite(), lambda x: x.logit(0.1), F.softshrink,
+        F.hardshrink, lambda x: x.lerp(x[:1], 0.3), lambda x: x.addcdiv(x, x * x + 1, value=2), lambda x: x.diff(2, 2),
+        lambda x: x.diff(prepend=x[..., :1] - 1), lambda x: (x > 0).diff(), lambda x: (x * 50).logsumexp((1, 3)),
+        lambda x: torch.stack(torch.var_mean(x, 1)), lambda x: torch.stack(torch.std_mean(x, (2, 3), keepdim=True)),
+        lambda x: torch.stack(tuple(x.aminmax(dim=2))), lambda x: torch.linalg.norm(x, 1, -1) + torch.linalg.norm(x),
+        lambda x: F.cosine_similarity(x, x[:1] + 1), lambda x: F.pairwise_distance(x, x[:1]),
+        lambda x: torch.cdist(x, x[:, :, :3] + 1), lambda x: x[0, 0, 0].outer(x[1, 1].mv(x[1, 0, 0])),
+        lambda x: torch.tensordot(x, x[0], ([3, 1], [2, 0])),
+        lambda x: F.bilinear(x, x[..., :4], x.ravel()[:120].view(3, 10, 4)),
+        lambda x: torch.hstack([x, x]) + torch.vstack([x[0], x[1]]), lambda x: x + torch.linspace(-1, 2, 10),
+        lambda x: x * torch.eye(9, 10), lambda x: torch.broadcast_tensors(x[:, :1], x[0])[0],
+    ]),
+    "patches": (IMAGE, [
+        lambda x: x.unfold(2, 4, 2), lambda x: x.unfold(1, 2, 2), lambda x: F.unfold(x, (3, 2), stride=(3, 2)),
+        lambda x: F.unfold(x[0], 3, (1, 2), (1, 2), 2), lambda x: F.fold(x.flatten(2), (18, 20), 2, stride=2),
+        lambda x: F.fold(F.unfold(x, 3, (2, 1), 1, (1, 2)), (9, 10), 3, (2, 1), 1, (1, 2)),
+    ]),
     "writes in place": (IMAGE, [write_through_views, write_to_a_chunk, alias_outlives_a_write]),
 }  # fmt: skip
 

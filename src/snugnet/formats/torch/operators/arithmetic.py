@@ -30,8 +30,8 @@ _BINARY: dict[str, BinaryFunction] = {
     "remainder": "floor_mod",
 }  # fmt: skip
 _COMPARISONS: dict[str, BinaryFunction] = {
-    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal",
-    "logical_and": "and", "logical_or": "or",
+    "eq": "equal", "ne not_equal": "not_equal", "lt less": "less", "le less_equal": "less_equal",
+    "gt greater": "greater", "ge greater_equal": "greater_equal", "logical_and": "and", "logical_or": "or",
 }  # fmt: skip
 
 

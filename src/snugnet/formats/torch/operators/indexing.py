@@ -103,7 +103,7 @@ def scatter(
 converts("scatter_add")(partial(scatter, reduce="add"))
 
 
-@converts("index")
+@converts("index _unsafe_index")
 def index(b: TorchBuilder, x: Value, indices: Sequence[Value | None]) -> Value:
     axes = [axis for axis, each in enumerate(indices) if each is not None]
     given = [each for each in indices if each is not None]

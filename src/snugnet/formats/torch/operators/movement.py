@@ -115,7 +115,7 @@ def reshape_as(b: TorchBuilder, x: Value, other: Value) -> Value:
     return b.reshape(x, shape_of(other))
 
 
-@converts("flatten", view=True)
+@converts("flatten ravel", view=True)
 def flatten(b: TorchBuilder, x: Value, start_dim: int = 0, end_dim: int = -1) -> Value:
     shape, start, stop = shape_of(x), axis_of(x, start_dim), axis_of(x, end_dim) + 1
     if shape and stop == start + 1:
@@ -147,7 +147,7 @@ def permute(b: TorchBuilder, x: Value, dims: Sequence[int]) -> Value:
     return b.transpose(x, [axis_of(x, dim) for dim in dims])
 
 
-@converts("transpose swapaxes t", view=True)
+@converts("transpose swapaxes swapdims t", view=True)
 def transpose(b: TorchBuilder, x: Value, dim0: int = 0, dim1: int = -1) -> Value:
     order = list(range(len(shape_of(x))))
     order[dim0], order[dim1] = order[dim1], order[dim0]
@@ -231,6 +231,16 @@ def cat(b: TorchBuilder, tensors: Sequence[Value], dim: int = 0) -> Value:
     return b.concat(parts, axis_of(parts[0], dim))
 
 
+@converts("hstack")
+def side_by_side(b: TorchBuilder, tensors: Sequence[Value]) -> Value:
+    return cat(b, [x if shape_of(x) else unsqueeze(b, x, 0) for x in tensors], int(len(shape_of(tensors[0])) > 1))
+
+
+@converts("vstack")
+def on_top(b: TorchBuilder, tensors: Sequence[Value]) -> Value:
+    return cat(b, [x if len(shape_of(x)) > 1 else b.reshape(x, (1, -1)) for x in tensors])
+
+
 @converts("stack")
 def stack(b: TorchBuilder, tensors: Sequence[Value], dim: int = 0) -> Value:
     return b.emit(ops.Stack(b.promote(*tensors), axis=axis_of(tensors[0], dim, added=1)))
@@ -273,6 +283,11 @@ def expand(b: TorchBuilder, x: Value, size: Sequence[Size], *, implicit: bool = 
 @converts("expand_as", view=True)
 def expand_as(b: TorchBuilder, x: Value, other: Value) -> Value:
     return _broadcast(b, x, shape_of(other))
+
+
+@converts("broadcast_tensors")
+def broadcast_together(b: TorchBuilder, tensors: Sequence[Value]) -> list[Value]:
+    return [_broadcast(b, x, np.broadcast_shapes(*(each.sizes for each in tensors))) for x in tensors]
 
 
 @converts("repeat tile")
@@ -356,6 +371,21 @@ def arange(b: TorchBuilder, *bounds: float, dtype: int | None = None) -> Value:
     count = max(math.ceil((stop - start) / step), 0)
     fill = ops.Fill([], shape=(count,), value=start, step=step)
     return b.emit(fill, dtype=natural if dtype is None else dtype_of(dtype))
+
+
+@converts("linspace")
+def linspace(b: TorchBuilder, start: float, end: float, steps: Size, *, dtype: int | None = None) -> Value:
+    if isinstance(start, Value) or isinstance(end, Value):
+        raise UnsupportedError("its ends must be numbers, not tensors")
+    fill = ops.Fill([], shape=(fixed(steps),), value=start, step=(end - start) / max(fixed(steps) - 1, 1))
+    return b.cast(b.emit(fill, dtype=np.float64), np.float32 if dtype is None else dtype_of(dtype))
+
+
+@converts("eye")
+def eye(b: TorchBuilder, n: Size, m: Size | None = None, *, dtype: int | None = None) -> Value:
+    rows, columns = unsqueeze(b, arange(b, fixed(n)), 1), arange(b, fixed(n if m is None else m))
+    is_diagonal = b.emit(ops.Binary([rows, columns], function="equal"), dtype=bool)
+    return b.cast(is_diagonal, np.float32 if dtype is None else dtype_of(dtype))
 
 
 @converts("meshgrid")
