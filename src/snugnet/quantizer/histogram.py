@@ -49,8 +49,8 @@ class Histogram:
 
     def _count(self, cells: Array, weight: int) -> None:
         places = cells * np.float32(_BINS / 2 / self._reach) + np.float32(_BINS / 2)
-        self._counts += weight * np.bincount(np.minimum(places.astype(np.intp), _BINS - 1), minlength=_BINS)
-        self._counts[_BINS // 2] -= weight * (cells.size - np.count_nonzero(cells))
+        np.add.at(self._counts, np.minimum(places, _BINS - 1).astype(np.intp), weight)
+        self._counts[_BINS // 2] -= weight * np.count_nonzero(cells == 0)
 
     def _cover(self, magnitude: float) -> None:
         reach = max(self._reach, 2.0 ** math.frexp(magnitude)[1])

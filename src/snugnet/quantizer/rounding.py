@@ -64,7 +64,9 @@ class WindowCovariance:
     def _sum_up(self) -> None:
         """About a point near the mean, so that float32 will do."""
         if self._waiting:
-            windows, self._waiting = np.ascontiguousarray(np.concatenate(self._waiting, -1)), []
+            windows, self._waiting = np.concatenate(self._waiting, -1), []
+            # One matrix is multiplied as fast whichever way it lies.
+            windows = windows if len(windows) == 1 else np.ascontiguousarray(windows)
             self._origin = self._origin if self._origin.size else windows.mean(-1, keepdims=True)
             windows -= self._origin
             # Products that underflow take a hundred times as long.

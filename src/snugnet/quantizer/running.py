@@ -66,10 +66,15 @@ class Runner:
             return None
 
 
+def float_tensors(graph: Graph) -> list[Value]:
+    return [value for op in graph for value in op.outputs if value.dtype == np.float32]
+
+
 def probe(graph: Graph, samples: Sequence[Sample], probes: Mapping[Key, Probe], title: str) -> dict[Key, Array]:
     """What each function makes of its tensor, stacked for the samples."""
     found: dict[Key, list[Array]] = {key: [] for key in probes}
-    run = Runner(graph, (value for value, _ in probes.values()), len(samples))
+    # With every tensor given out, these are the kernels that calibration goes on to use.
+    run = Runner(graph, [*float_tensors(graph), *(value for value, _ in probes.values())], 2 * len(samples))
     for sample in track(samples, title) if probes else ():
         tensors = run(sample.arrays)
         with np.errstate(all="ignore"):

@@ -19,7 +19,7 @@ from snugnet.quantizer.histogram import Histogram
 from snugnet.quantizer.masks import MASKED
 from snugnet.quantizer.norms import RowSpread
 from snugnet.quantizer.rounding import WindowCovariance, is_worth_it
-from snugnet.quantizer.running import Runner
+from snugnet.quantizer.running import Runner, float_tensors
 
 _ENOUGH_FOR_MEANS = 64
 _MOST_HELD = 8
@@ -66,8 +66,8 @@ def checked(graph: Graph, samples: Iterable[Sample]) -> Iterator[Sample]:
 
 def observe(graph: Graph, samples: Iterable[Sample], at_least: int = 1, thorough: bool = False) -> Statistics:
     """There are `at_least` so many samples. With `thorough`, large layers get a covariance too."""
-    computed = [value for op in graph for value in op.outputs if value.dtype == np.float32]
-    runner = Runner(graph, [*graph.inputs, *computed, *graph.outputs], at_least)
+    # The samples that are held run once more.
+    runner = Runner(graph, [*graph.inputs, *float_tensors(graph), *graph.outputs], at_least + min(at_least, _MOST_HELD))
     statistics, draw = Statistics(runner), random.Random(0)
     layer_inputs = {op.input for op in graph if isinstance(op, Weighted)}
     statistics.covariances = {
