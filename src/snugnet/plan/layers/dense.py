@@ -27,11 +27,10 @@ from snugnet.plan.fusion import Chain
 from snugnet.plan.kinds import refusal
 from snugnet.plan.layers.weighted import Factors, Finish, choose_factors, lower_epilogue, wide_dot
 from snugnet.plan.layers.windows import Phase, extent_of, in_3d, phases_of, window_of
+from snugnet.plan.layers.winograd import winograd_patches
 from snugnet.plan.lowering import Lowered, lowers
 
 _SINGLE_TAP = Window((1, 1, 1), (1, 1, 1), (1, 1, 1))
-_WINOGRAD_WINDOW = Window((1, 3, 3), (1, 1, 1), (1, 1, 1))
-_WINOGRAD_CHANNELS = 16
 _SUMMED_PRODUCTS = 768
 _CROSSING_MARGIN = 4
 
@@ -94,7 +93,7 @@ def _product(
     stager = Stager(context.stored(op.input), dot.activation, channels, context.pitch(op.input, channels))
     # A lone pixel waits for its weights.
     cycles = groups * gemm.vectors * (gemm.steps + 3) / gemm.layout.fold / (1 if few else 2)
-    return LoweredGemm(gemm, stager, finish, cycles if is_direct else cycles / 4)
+    return LoweredGemm(gemm, stager, finish, cycles)
 
 
 def _suits_crossing(op: Weighted, gemm: Gemm, isa: Isa) -> bool:
@@ -126,18 +125,6 @@ def inner_product(chain: Chain, context: Context, order: Array | None = None, pr
     return _product(op, chain, factors, ((), factors.filters.shape[-1]), context, factors.filters, prefetch, order)
 
 
-def _suits_winograd(op: Weighted, window: Window, factors: Factors, context: Context) -> bool:
-    """It pays where the operands have 16 bits anyway, and the transforms are shared by enough channels."""
-    if not isinstance(op, ops.Conv) or window != _WINOGRAD_WINDOW or op.groups > 1 or op.input.dtype.itemsize > 1:
-        return False
-    filters, *_, depth = op.filter_shape
-    is_wide = factors.dot.group == 2 and factors.dot.lanes > 1 and not context.isa.compact_weights
-    is_roomy = all(size is None or size > 2 for size in context.known(op.output)[1:-1])
-    # The staged inputs are not centred, which at most doubles the sums.
-    fits = 2 * np.max(factors.reach) < winograd.LARGEST_SUM
-    return bool(is_wide and is_roomy and fits and len(op.strides) == 2 and min(filters, depth) >= _WINOGRAD_CHANNELS)
-
-
 @lowers(ops.Convolution, ops.FullyConnected)
 def lower_dense(op: Weighted, context: Context) -> Lowered:
     if reason := refusal(op):
@@ -146,10 +133,12 @@ def lower_dense(op: Weighted, context: Context) -> Lowered:
     window = window_of(op) if isinstance(op, ops.Convolution) else _SINGLE_TAP
     filters, pitch = factors.filters, context.pitch(chain.output, len(factors.filters))
     kernel: Pointwise | Convolution
-    if _suits_winograd(op, window, factors, context):
-        runs = (winograd.POSITIONS,), filters.shape[-1]
-        product = _product(op, chain, factors, runs, context, winograd.transform_filters(filters))
-        kernel = winograd.Winograd(product.gemm, product.stager, winograd.WINDOW)
+    if patches := winograd_patches(op, factors, context):
+        side, factors = patches
+        runs = ((side + 2) ** 2,), filters.shape[-1]
+        product = _product(op, chain, factors, runs, context, winograd.transform_filters(factors.filters, side))
+        product = product._replace(pixel_cycles=product.pixel_cycles / side**2)
+        kernel = winograd.Winograd(product.gemm, product.stager, winograd.patch_window(side))
     elif isinstance(op, ops.Convolution) and (window != _SINGLE_TAP or any(map(any, op.pads_for(None) or ()))):
         product = _product(op, chain, factors, window_runs(window, op.groups, filters.shape[-1]), context, filters)
         kernel = Convolution(product.gemm, product.stager, window)
