@@ -18,7 +18,7 @@ _FURTHEST = 2**29
 """How far sums may lie from `_ONES_BITS` and still be finite floats above zero."""
 _MARGIN = 2.0**-40
 """More than the doubles here can lose."""
-_CHANNELS_AT_ONCE = 128
+_CHANNELS_AT_ONCE = 256
 
 
 def nearest_fields(factors: Array, low: Array, high: Array, top: int) -> dict[str, Array] | None:
@@ -111,10 +111,12 @@ def _origin(slope: Array, least: Array, most: Array) -> tuple[Array, Array]:
     origin = np.full(len(slope), float(middle))
     before, move = np.stack([np.zeros_like(unit), unit]), np.stack([np.ones_like(unit), slope % unit])
     while np.any(usable := (move[1] != 0) & (np.abs(move[0]) < _ONES // 4)):
-        shift = np.where(usable, move[1], np.inf)
         rest = aim - origin * slope
         rest -= np.rint(rest / unit) * unit
+        if not np.any(is_off := (np.abs(rest) > (most - least) / 4) & (most > least)):
+            break
+        shift = np.where(usable, move[1], np.inf)
         moved = origin + np.rint(rest / shift) * move[0]
-        origin = np.where((np.abs(moved - middle) < _ONES // 4) & (np.abs(rest) > (most - least) / 4), moved, origin)
+        origin = np.where(is_off & (np.abs(moved - middle) < _ONES // 4), moved, origin)
         before, move = move, np.where(usable, before - np.rint(before[1] / shift) * move, move)
     return origin.astype(np.int64), np.rint((aim - origin * slope) / unit) * unit

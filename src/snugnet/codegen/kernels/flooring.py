@@ -13,9 +13,10 @@ from snugnet.ir import Array
 from snugnet.reference.fixed_point import Multiplier, scale_double
 
 _ULP = 2.0**-24
-_NUDGES = sorted(itertools.product(range(-3, 4), (0, -1, 1)), key=lambda nudge: (abs(nudge[1]), abs(nudge[0])))
-"""Of the addend in ulps, and of the slope by what moves the last step by as much."""
-_NEAR = 2.0**-20
+_SHIFTS = [(0, 0), *((size, size * sign) for size in (-1, 1, -2, 2, -4, 4) for sign in (1, -1))]
+_NUDGES = [(shifts, tilt) for tilt in (0, -1, 1, -4, 4) for shifts in _SHIFTS]
+"""Of the two addends in ulps, and of the slope by what moves the last step by as much."""
+_NEAR = 2.0**-19
 """Twice as far as the formula, with any nudge, can be from the real product."""
 _CHANNELS_AT_ONCE = 128
 
@@ -60,8 +61,8 @@ def floor_fields(multiplier: Multiplier, low: Array | int, high: Array | int, st
         "negative_addend": _down(0.5 - tie),
     }
     plain, open_channels = {name: values.copy() for name, values in fields.items()}, np.arange(len(slope))
-    for shift, tilt in _NUDGES:
-        for name in ("addend", "negative_addend"):
+    for shifts, tilt in _NUDGES:
+        for name, shift in zip(("addend", "negative_addend"), shifts, strict=True):
             fields[name][open_channels] = _down(plain[name][open_channels] + shift * _ULP)
         # A `low` below zero could make the formula fall.
         fields["low"][open_channels] = _down(np.maximum(plain["low"] + tilt * slope * _ULP / 256, 0)[open_channels])
