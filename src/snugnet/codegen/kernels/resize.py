@@ -13,6 +13,9 @@ from snugnet.codegen.kernels.staging import restored
 from snugnet.codegen.language import F32, I32, I64, Expr, Type
 from snugnet.reference.resize import WEIGHT_BITS
 
+EXACT_WEIGHT_BITS = 7
+"""A blend of bytes by such fractions loses nothing in float32, in whatever order it is computed."""
+
 
 @dataclass(frozen=True)
 class Bilinear(Kernel):
@@ -21,7 +24,7 @@ class Bilinear(Kernel):
     A table has three 32-bit words for each output cell: two byte offsets into the input, and the second's weight.
     The methods are TFLite's for signed values (`fixed`) and for uint8 (`corners`), and `float`, which takes the
     numbers `input_zero_point` and `factor`. All work on the values as the model has them, of type `original`.
-    Floats take neither number.
+    Floats take neither number. With `keeps_rows`, `corners` is right only for weights of `EXACT_WEIGHT_BITS`.
     """
 
     source: Type
@@ -123,6 +126,8 @@ class Bilinear(Kernel):
             return (total + (1 << 2 * WEIGHT_BITS - 1) + (total >> wide.bits - 1) >> 2 * WEIGHT_BITS).to(I32)
         if self.source == F32:
             return top + rise * down
+        if self.method == "corners":
+            return (top + rise * down + 0.5).to(I32)
         steps = top + rise * down - k.integer("input_zero_point").to(F32)
         return nearest(k, steps * k.real("factor") if self.rescales else steps, careful=self.rescales)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -11,9 +11,9 @@ import numpy as np
 from snugnet.codegen.kernel import Numbers, float_bits
 from snugnet.codegen.kernels.epilogue import Output
 from snugnet.codegen.kernels.gather import Take
-from snugnet.codegen.kernels.resize import Bilinear
+from snugnet.codegen.kernels.resize import EXACT_WEIGHT_BITS, Bilinear
 from snugnet.codegen.language import F32, Type
-from snugnet.ir import is_quantized, ops
+from snugnet.ir import Array, is_quantized, ops
 from snugnet.passes.engine import Declined
 from snugnet.plan.calls import Blob, Call, Place, Sizer, Sizing
 from snugnet.plan.context import Context
@@ -79,7 +79,7 @@ def _linear(op: ops.Resize, context: Context) -> Sizer:
         context.channels(op.input),
         method,
         bool(in_float and input_factor(op) != 1),
-        keeps_rows=method != "corners" and op.input.type.rank == 4 and not context.isa.scarce_memory,
+        keeps_rows=op.input.type.rank == 4 and not context.isa.scarce_memory,
     )
     return _Linear(op, kernel, context.ends(op), numbers)
 
@@ -99,16 +99,20 @@ class _Linear:
             "rows": self._table(last - 1, height, rows, width * pixel),
             "columns": self._table(last, width, columns, pixel),
         }
+        if kernel.method == "corners":
+            weights = np.concatenate([table[:, 2] for table in tables.values()]).view(np.float32)
+            kernel = replace(kernel, keeps_rows=False) if np.any(weights % 2.0**-EXACT_WEIGHT_BITS) else kernel
+        pointers = self.pointers | {name: Place(Blob(table)) for name, table in tables.items()}
         numbers = self.numbers | {"output_height": rows, "output_width": columns, "image_bytes": height * width * pixel}
         threads = sizing.threads_for(6 * math.prod(target) // min(sizing.isa.lanes, kernel.channels))
-        return [Call(kernel, self.pointers | tables, numbers, source[0] * rows, kernel.scratch_bytes(columns), threads)]
+        return [Call(kernel, pointers, numbers, source[0] * rows, kernel.scratch_bytes(columns), threads)]
 
-    def _table(self, axis: int, size: int, grown: int, pitch: int) -> Place:
+    def _table(self, axis: int, size: int, grown: int, pitch: int) -> Array:
         if axis < 0:
-            return Place(Blob(np.zeros(3, np.int32)))
+            return np.zeros((1, 3), np.int32)
         if self.kernel.method == "fixed":
             low, high, weight = resize.fixed_point_taps(self.op, size, grown)
         else:
             low, high, weight = resize.float_taps(self.op, axis, size, grown)
             weight = weight.astype(np.float32).view(np.int32)
-        return Place(Blob(np.stack([low * pitch, high * pitch, weight], axis=1).astype(np.int32)))
+        return np.stack([low * pitch, high * pitch, weight], axis=1).astype(np.int32)
