@@ -110,11 +110,17 @@ class Context:
             numbers = {}
         return Output(stored, zero != 0, (low, high) != stored.limits), numbers
 
-    def table(self, op: Table, index: Type) -> Place:
-        """The entries as they are stored, for an input that is stored as `index`."""
+    def entries(self, op: Table, index: Type) -> Array:
+        """As they are stored, for an input that is stored as `index`."""
         entries = op.entries
         if Type.of(op.input.dtype) != index:
             entries = np.roll(entries, len(entries) // 2)
         if Type.of(op.output.dtype) != self.stored(op.output):
             entries = entries.view(np.uint8) ^ 0x80
-        return self.constant(entries)
+        return entries
+
+    def table(self, op: Table, index: Type) -> Place:
+        entries = self.entries(op, index)
+        return self.constant(
+            np.frombuffer(self.isa.table(entries.tobytes()), np.uint8) if entries.nbytes == 256 else entries
+        )

@@ -171,8 +171,12 @@ class Isa:
             for lane in range(lanes)
         ]
 
+    def table(self, entries: bytes) -> bytes:
+        """256 entries as `lookup` reads them."""
+        return entries
+
     def lookup(self, table: Expr, indices: Expr) -> Expr:
-        """The entries of a table of 256 bytes."""
+        """The entries of a `table`."""
         function = table.function
         if indices.lanes == 1:
             return (table + indices.to(U8)).load(U8)

@@ -96,6 +96,10 @@ class X86(Isa):
             order[position] = sources[source // self.lanes] * self.lanes + source % self.lanes
         return order
 
+    def table(self, entries: bytes) -> bytes:
+        """Behind the entries, each row of 16 again as its XOR with the row before it in the same half."""
+        return entries + bytes(entry ^ entries[n - 16] * (n % 128 >= 16) for n, entry in enumerate(entries))
+
     def lookup(self, table: Expr, indices: Expr) -> Expr:
         width = 4 * self.lanes
         if indices.lanes < 8:
@@ -108,15 +112,17 @@ class X86(Isa):
         if self._has("avx512vbmi"):
             quarters = [(table + 64 * number).load(kind) for number in range(4)]
             name = "llvm.x86.avx512.vpermi2var.qi.512"
-            low, high = (function.call(name, kind, quarters[n], indices, quarters[n + 1]) for n in (0, 2))
-            return (indices.view(I8) < 0).select(high, low)
-        # A byte shuffle reads 16 entries and gives 0 for an index with the top bit set, so each row answers in turn.
-        result = function.constant(kind, 0)
-        for row in range(16):
-            entries = (table + 16 * row).load(U8.times(16)).shuffle([lane % 16 for lane in range(kind.lanes)])
-            local = (indices ^ 16 * row).math("uadd.sat", 0x70)
-            result = result | function.call(self._intrinsic("pshuf.b"), kind, entries, local)
-        return result
+            halves = [function.call(name, kind, quarters[n], indices, quarters[n + 1]) for n in (0, 2)]
+        else:
+            # A byte shuffle reads 16 entries and gives 0 for a negative index, so the rows up to an index's own answer.
+            halves, local = [function.constant(kind, 0)] * 2, indices & 127
+            for row in range(8):
+                for half in range(2):
+                    entries = (table + (256 + 128 * half + 16 * row)).load(U8.times(16))
+                    entries = entries.shuffle([lane % 16 for lane in range(kind.lanes)])
+                    halves[half] = halves[half] ^ function.call(self._intrinsic("pshuf.b"), kind, entries, local)
+                local = self.sealed(local - 16)
+        return (indices.view(I8) < 0).select(halves[1], halves[0])
 
     def store_first(self, address: Expr, value: Expr, count: Index) -> None:
         if self.lanes != 16 or value.lanes != 64:

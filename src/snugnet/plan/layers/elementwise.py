@@ -44,7 +44,7 @@ def lower_elementwise(op: ops.Elementwise, context: Context) -> Lowered:
     formula, numbers = choice
     sources, target = [Located.of(value, context) for value in op.inputs], Located.of(chain.output, context)
     pointers = {}
-    if table := op if isinstance(op, Table) else chain.table:
+    if table := op if isinstance(op, Table) and isinstance(formula, formulas.Lookup) else chain.table:
         pointers["table"] = context.table(table, sources[0].type if table is op else formula.result)
     mapper = Mapper(context, op.output)
     pattern = _channel_pattern(op, context) if None not in context.known(op.output)[1:] else None
@@ -103,7 +103,10 @@ def _along_pattern(views: list[View], position: int, pattern: View) -> list[list
 def _unary(op: Op, context: Context) -> Choice:
     source, stored = op.input, context.stored(op.output)
     if isinstance(op, Table):
-        return formulas.Lookup(stored), {}
+        index = context.stored(source)
+        is_copy = index == stored and context.entries(op, index).tobytes() == bytes(range(256))
+        # Only a lookup works in place.
+        return (formulas.Copy if is_copy and not context.isa.scarce_memory else formulas.Lookup)(stored), {}
     if isinstance(op, ops.Select) and stored.kind != "f" and not any(rescales(op, value) for value in op.inputs):
         return Choose(stored), {}
     if op.kind == "not":
