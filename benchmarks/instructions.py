@@ -1,6 +1,6 @@
 """Count the instructions that exported models execute for each MAC, under QEMU. These are counts, not times.
 
-python benchmarks/instructions.py MODEL... [--cpu CPU]... [--kernels]
+python benchmarks/instructions.py MODEL... [--cpu CPU]... [--least-ram] [--kernels]
 """
 
 import argparse
@@ -35,9 +35,9 @@ CPUS = [
 NAME = "counted"
 
 
-def measure(model, cpu):
+def measure(model, cpu, **options):
     """The export and its counts. Its outputs must be the session's."""
-    exported = snugnet.export(model, cpu=cpu, name=NAME)
+    exported = snugnet.export(model, cpu=cpu, name=NAME, **options)
     inputs = random_inputs(model.graph, np.random.default_rng(0))
     case = bare.Case(exported, inputs, snugnet.Session(model).run(inputs))
     with tempfile.TemporaryDirectory() as folder:
@@ -51,15 +51,18 @@ def main():
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--cpu", action="append", help="instead of the usual set")
     parser.add_argument("--kernels", action="store_true", help="list each kernel's count too")
+    parser.add_argument("--least-ram", action="store_true", help="export with --prefer memory --io-in-arena")
     options = parser.parse_args()
-    print("| model | CPU | kernels | instructions | for each MAC | flash | arena | stack |\n" + "| --- " * 8 + "|")
+    settings = {"prefer": "memory", "io_in_arena": True} if options.least_ram else {}
+    print("| model | CPU | kernels | instructions | for each MAC | flash | RAM | stack |\n" + "| --- " * 8 + "|")
     for path in options.models:
         model = snugnet.load(path)
         macs = sum(op.macs() for op in model.graph)
         for cpu in options.cpu or CPUS:
-            exported, counts = measure(model, cpu)
+            exported, counts = measure(model, cpu, **settings)
             total = counts.total()
-            sizes = (f"{size:,}" for size in (exported.flash_bytes, exported.arena_bytes, exported.stack_bytes))
+            ram_bytes = exported.arena_bytes + exported.state_bytes + exported.io_bytes
+            sizes = (f"{size:,}" for size in (exported.flash_bytes, ram_bytes, exported.stack_bytes))
             cells = path.stem, cpu, exported.isa, f"{total:,}", f"{total / macs:.3f}", *sizes
             print(f"| {' | '.join(cells)} |", flush=True)
             for function, count in counts.items() if options.kernels else ():

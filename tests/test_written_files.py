@@ -1,13 +1,12 @@
 """What optimize, convert and quantize write loads and agrees, here and in the outside runtimes, or was warned of.
 
-SNUGNET_SEEDS sets how many seeds run.
+SNUGNET_TEST_SEEDS sets how many seeds run.
 """
-
-import os
 
 import numpy as np
 import pytest
 from support import oracles
+from support.native import seeds
 from support.open_batches import exported_model
 
 import snugnet
@@ -15,7 +14,7 @@ from snugnet import reference
 from snugnet.formats import to_bytes
 from snugnet.formats.onnx.opsets import set_opset
 
-SEEDS = range(int(os.environ.get("SNUGNET_SEEDS", 6)))
+SEEDS = seeds(6)
 JOBS = [(job, format, False) for job in ("optimize", "convert", "quantize", "both") for format in ("tflite", "onnx")]
 JOBS += [(job, format, True) for job in ("optimize", "convert") for format in ("tflite", "onnx")]
 ROUNDING_STEPS = 6

@@ -59,8 +59,8 @@ _RUN = """\
 void ${name}_run(void *arena, const void *const *inputs, void *const *outputs);"""
 
 _STEP = """\
-/* The state is ${NAME}_STATE_BYTES, aligned as the arena is, which last from one step to the next. Reset it before the
-   first step, and whenever a new stream starts. Several streams may each have a state, and share one arena. */
+/* The state is ${NAME}_STATE_BYTES, aligned as the arena is, which last from one run to the next. Reset it before the
+   first run, and whenever a new stream starts. Several streams may each have a state, and share one arena. */
 void ${name}_reset(void *state);
 
 /* One pointer for each input and output, aligned for its type.

@@ -142,7 +142,7 @@ class Exported:
         sizes = [
             ("flash", self.flash_bytes, "code and constants"),
             ("arena", self.arena_bytes, "activations and scratch"),
-            *[("state", self.state_bytes, "kept between steps")] * bool(self.state_bytes),
+            *[("state", self.state_bytes, "kept between runs")] * bool(self.state_bytes),
             ("stack", self.stack_bytes, "at most"),
             ("inputs and outputs", self.io_bytes, "in the arena" if self._image.end_offsets else "outside the arena"),
         ]

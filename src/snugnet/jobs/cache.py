@@ -1,4 +1,4 @@
-"""Shows or clears the cache of compiled kernels and planned images."""
+"""Shows or clears the cache of compiled kernels and plans."""
 
 from __future__ import annotations
 

@@ -115,7 +115,7 @@ def _unrolled(op: ops.Recurrence, edit: Editor) -> Outcome:
     if not isinstance(steps, int) or len(rest) != 2:
         return Declined("the length of its sequence is not fixed")
     if steps * len(op.body) > MOST_UNROLLED:
-        return Declined(f"its steps come to more than {MOST_UNROLLED:,} operators")
+        return Declined(f"its frames come to more than {MOST_UNROLLED:,} operators")
     make, carried, history, constants = edit.builder(op), op.carried, {}, dict[Value, Value]()
     step_of = _steps_of(make, sequence, steps)
     for step in reversed(range(steps)) if op.reverse else range(steps):

@@ -347,7 +347,7 @@ def pad_mode(op: ops.Pad) -> str:
     return op.mode
 
 
-@_measure(int, "the most rows that a transposition moves in one step", ops.Transpose)
+@_measure(int, "the most rows that a transposition moves at once", ops.Transpose)
 def transposed_rows(op: ops.Transpose) -> int:
     sizes = _sizes(op.input)
     outer = len(sizes[:-3])

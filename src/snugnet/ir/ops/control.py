@@ -103,7 +103,7 @@ class Recurrence(Control):
 
     def infer(self, shapes: Sequence[Shape]) -> list[Shape | None]:
         if not shapes[0] or shapes[0][0] == 0:
-            self.fail("its sequence has no steps")
+            self.fail("its sequence has no frames")
         carried = shapes[1 : 1 + len(self.body.outputs)]
         if len(shapes[0]) > 2 and len(carried[0]) > 1:
             self.agree(shapes[0][1], carried[0][0], "the batch sizes of its sequence and its state")

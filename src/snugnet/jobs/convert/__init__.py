@@ -13,24 +13,19 @@ from snugnet.consumers.onnx_runtime import NEWEST_OPSET
 from snugnet.data import PerChannel, Preprocessing, Source
 from snugnet.errors import InputError
 from snugnet.files import PathLike
-from snugnet.formats import running_form, without_calls
 from snugnet.formats.read_back import read_back
 from snugnet.ir import Format, Graph, Model, Quant, TensorType, Value
 from snugnet.ir.ops import MatMul
-from snugnet.ir.state import expose_state
 from snugnet.jobs.arguments import preference, require_model
 from snugnet.jobs.convert.nibbles import has_four_bit_weights, pack_weights
-from snugnet.jobs.convert.sizes import InputShapes, fix_sizes
+from snugnet.jobs.convert.preparation import make_portable, prepared
+from snugnet.jobs.convert.sizes import InputShapes
 from snugnet.jobs.convert.smaller import measure_within_limits
-from snugnet.jobs.convert.stages import refuse_opaque, run_stages, use_opset
+from snugnet.jobs.convert.stages import run_stages, use_opset
 from snugnet.jobs.convert.streams import calibrate_stream
 from snugnet.jobs.convert.summary import ConversionSummary, Converted, End
 from snugnet.jobs.cutting import Outputs, with_outputs
 from snugnet.jobs.optimize import check_input, optimize
-from snugnet.passes.dynamic import quantises_as_it_runs, use_float_layers
-from snugnet.passes.inlining import may_be_inlined
-from snugnet.passes.pipelines import INLINED
-from snugnet.passes.spelling.tflite import use_float32
 from snugnet.quantizer import Settings
 from snugnet.targets import TargetLike, find_target
 from snugnet.targets.compilers import compiler_for
@@ -44,10 +39,6 @@ __all__ = ["ConversionSummary", "Converted", "convert"]
 
 _PERCENTILE = 99.99
 _OLDEST_OPSET = 7
-_WAS_DYNAMIC = (
-    "layers that quantised their input as they ran now have float weights and do not; 'snugnet quantize' makes full "
-    "integers"
-)
 
 
 def convert(
@@ -110,23 +101,9 @@ def convert(
     _check_opset(opset, wanted)
     check_input(input, approximate)
     source = model.format
-    if wanted != source or calibration is not None or opset is not None:
-        model = running_form(model) if wanted != source else without_calls(model)
-    is_dynamic = any(quantises_as_it_runs(op) for graph in model.graphs() for op in graph)
-    if is_dynamic and (wanted != source or calibration is not None):
-        model = model.copy()
-        use_float_layers(model.graph, embeddings=calibration is not None)
-    if wanted != source:
-        refuse_opaque(op for op in model.graph if not may_be_inlined(op))
-    if input_shape is not None or wanted != source:
-        model = model.copy()
-        model.graph.freeze_defaults()
-        fix_sizes(model.graph, input_shape, required=wanted == "tflite" != source)
-    if wanted == "tflite" != source:
-        use_float32(model.graph)
-    if wanted != source and any(may_be_inlined(op) or op.subgraphs for op in model.graph):
-        INLINED.run(model.graph)
-        refuse_opaque(model.graph)
+    model, float_reasons = prepared(
+        model, wanted, input_shape, calibrates=calibration is not None, changes_opset=opset is not None
+    )
 
     quantization, preprocessing = None, Preprocessing(mean, std, resize, crop, interpolation, sample_rate)
     if calibration is not None:
@@ -149,11 +126,9 @@ def convert(
         raise InputError("precision, weight_bits and min_snr need calibration data")
     has_nibbles = weight_bits == 4 or (wanted != source and has_four_bit_weights(model.graph))
 
-    measurement, turned, float_reasons = None, set[str](), []
-    first_states = []
+    measurement, turned, first_states = None, set[str](), []
     if wanted != model.format:
-        first_states = list(expose_state(model.graph).values())
-        _name_apart(model.graph)
+        first_states = make_portable(model.graph)
         run = partial(
             run_stages,
             format=wanted,
@@ -162,10 +137,8 @@ def convert(
             calibrated=quantization is not None,
         )
         stages = run(model.graph)
-        model, turned, float_reasons = stages.result, set(stages.orders), stages.float_reasons
+        model, turned, float_reasons = stages.result, set(stages.orders), [*stages.float_reasons, *float_reasons]
         measurement = measure_within_limits(stages, run)
-        if is_dynamic and calibration is None:
-            float_reasons.append(_WAS_DYNAMIC)
         del stages
     elif opset is not None:
         original, model = model, model.copy()
@@ -210,12 +183,3 @@ def _check_opset(opset: int | None, format: Format) -> None:
         raise InputError("an opset applies only to an ONNX result")
     if opset is not None and not (isinstance(opset, int) and _OLDEST_OPSET <= opset <= NEWEST_OPSET):
         raise InputError(f"the opset must be from {_OLDEST_OPSET} to {NEWEST_OPSET}, not {opset!r}")
-
-
-def _name_apart(graph: Graph) -> None:
-    """TFLite allows tensors with the same name or with none. Inputs and outputs are the last to lose theirs."""
-    taken = {""}
-    for value in dict.fromkeys((*graph.inputs, *graph.outputs, *graph.values())):
-        if value.name in taken:
-            value.name = graph.fresh_name(value.name or "tensor")
-        taken.add(value.name)

@@ -94,13 +94,13 @@ def optimize(
     model, loop_notes = without_loops(model, unroll) if unroll or fitting.target.has_npu else (model, ())
     model, ends = with_interface(model, fitting, quantized_io)
     model, inexact = approximated(model, fitting) if approximate else (model, Trace())
-    start, first_steps = fitting.with_merged_shuffles(model)
+    start, merged = fitting.with_merged_shuffles(model)
     result, trace = simplified(start, "speed")
     trade = None
     # Vela runs a pad before a convolution without a copy, so there a grown kernel would save nothing.
     if fitting.saves_memory and not compiler_for(fitting.target).absorbs_pads:
         result, trace, trade = _with_grown_kernels(start, result, trace)
-    trace.applied[:0] = [*inexact.applied, *first_steps.applied]
+    trace.applied[:0] = [*inexact.applied, *merged.applied]
     for graph in result.graphs():
         _slimming(fitting).run(graph, trace)
     npu = fit_to_target(given, result, fitting, trace)
