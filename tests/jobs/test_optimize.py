@@ -1,8 +1,10 @@
 """optimize and unfold, as functions and as commands."""
 
+import gc
 import json
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from snugnet.formats import to_bytes
 from snugnet.ir import Model
 from snugnet.ir.text import parse
 from snugnet.passes.pads import absorb
+from snugnet.verification.rewrites import verify_rewrite
 
 NETWORK = """
     x = input : i8[1,16,16,2] q(0.5, -3)
@@ -116,3 +119,25 @@ def test_an_old_files_quantised_axes_are_mended_for_litert():
 
     assert "14 tensors" in str(result.report)
     assert np.array_equal(oracles.litert(to_bytes(result.model))(inputs), oracles.micro(path.read_bytes())(inputs))
+
+
+@pytest.mark.parametrize(
+    ("format", "shape", "layout"),
+    [("tflite", "256,3,3,256", ""), ("onnx", "256,256,3,3", "channels_last=false weight_layout=OIK")],
+)
+def test_reading_the_result_back_takes_one_copy_of_the_weights_and_keeps_none(format, shape, layout):
+    layers = (f"w{n} = const random(seed={n}) : f32[{shape}]\ny{n} = conv x w{n} {layout}" for n in range(4))
+    text = "\n".join([f"x = input : f32[1,{shape.partition(',')[2]}]", *layers, "return y0, y1, y2, y3"])
+    model = Model(parse(text), format)
+    size = len(to_bytes(model))
+    verify_rewrite(model, copy := model.copy())
+
+    gc.disable()
+    tracemalloc.start()
+    try:
+        verify_rewrite(model, copy)
+        left, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert left < 0.1 * size and peak < 1.5 * size

@@ -218,5 +218,9 @@ class Model:
     def copy(self) -> Model:
         return replace(self, graph=self.graph.copy(), others=[graph.copy() for graph in self.others])
 
+    def dissolve(self) -> None:
+        for graph in (self.graph, *self.others):
+            graph.dissolve()
+
     def __repr__(self) -> str:
         return f"<snugnet.Model: {self.format}, {len(self.graph)} operators>"

@@ -44,8 +44,7 @@ class Origin:
 
     def __del__(self) -> None:
         if "model" in vars(self):
-            for graph in (self.model.graph, *self.model.others):
-                graph.dissolve()
+            self.model.dissolve()
 
     def file_digest(self) -> bytes | None:
         """Of the file's bytes, unless parsing has shown that they are not the whole model."""

@@ -50,7 +50,7 @@ def verify_rewrite(original: Model, rewritten: Model) -> Verification:
         # Folding can bring to light what was wrong all along, such as an index beyond its axis.
         validate(graph)
     checks = _run_checks(original, rewritten)
-    unwritten = tuple(f"how the file spells {value.name!r}" for value in _missed(_check_file(rewritten)))
+    unwritten = tuple(f"how the file spells {value.name!r}" for value in _check_file(rewritten))
     if not checks:
         return replace(NOTHING_REWRITTEN, unchecked=unwritten)
 
@@ -95,17 +95,19 @@ def _run_checks(original: Model, rewritten: Model, steps: int = 0) -> list[_Chec
     return checks
 
 
-def _check_file(model: Model) -> list[_Check]:
-    """Only what reads back as other operators is run."""
+def _check_file(model: Model) -> list[Value]:
+    """The ends of the regions that could not be checked. Only what reads back as other operators is run."""
     try:
         written = read_back(model)
     except UnsupportedError:
         return []  # It may still be run or converted, and saving it gives the reason.
     try:
         # ONNX spells a quantised operator in floats, whose sums may round the other way.
-        return _run_checks(model, written, steps=int(model.format == "onnx"))
+        return _missed(_run_checks(model, written, steps=int(model.format == "onnx")))
     except VerificationError as error:
         raise VerificationError(f"as it reads back from its file, {error}") from None
+    finally:
+        written.dissolve()
 
 
 def _missed(checks: list[_Check]) -> list[Value]:

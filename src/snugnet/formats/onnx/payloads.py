@@ -58,12 +58,11 @@ class Payloads(dict[bytes, Payload]):
         self[token] = payload
         return token
 
-    def lift(self, data: bytes) -> bytes:
-        """A serialised model without its large tensors, which are added here."""
+    def lift(self, data: bytes, copy: bool) -> bytes:
+        """A serialised model without its large tensors, which are added here. A `copy` aligns them."""
 
         def swap(field: int, content: memoryview) -> tuple[int, bytes]:
-            # The copy aligns the data, and lets the file's bytes go.
-            return _RAW_DATA, self.add(Payload(np.frombuffer(content, np.uint8).copy(), field))
+            return _RAW_DATA, self.add(Payload(np.array(np.frombuffer(content, np.uint8), copy=copy), field))
 
         return b"".join(_rewrite(memoryview(data), "model", lambda content: len(content) >= LARGE, swap))
 

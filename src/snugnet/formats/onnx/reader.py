@@ -27,7 +27,8 @@ def read(data: bytes, path: Path | None = None) -> Model:
     """`path` is the model's file, beside which its external data lies."""
     payloads = Payloads()
     try:
-        proto = ModelProto.FromString(payloads.lift(data))
+        # A file's bytes go after the copy. A caller's stay, and would be held twice.
+        proto = ModelProto.FromString(payloads.lift(data, copy=path is not None))
     except DecodeError:
         raise ModelError("the ONNX file is damaged, or its graphs are nested too deeply to parse") from None
     _check_outline(proto)
