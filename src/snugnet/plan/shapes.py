@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import cast
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, cast
 
-from snugnet.ir import Dim, Op, Value, ops
+from snugnet.ir import Op, Value, ops
 from snugnet.ir.types import shape_text
 from snugnet.plan.calls import NeedsFixedShapes
 from snugnet.plan.image import Sizes
-
-Rule = Callable[[list[Sizes]], Sequence[object]]
 
 
 class ShapeRules:
@@ -22,7 +19,7 @@ class ShapeRules:
         values = [*inputs, *spares, *(value for op in operators for value in (*op.inputs, *op.outputs))]
         self._fixed = {value: value.sizes for value in values if value.type.is_static}
         self._rules = [
-            (op, _rule(op)) for op in operators if any(v not in self._fixed for v in (*op.inputs, *op.outputs))
+            (op, _Convolved.of(op)) for op in operators if any(v not in self._fixed for v in (*op.inputs, *op.outputs))
         ]
 
     def infer(self, input_shapes: Sequence[Sizes]) -> dict[Value, Sizes]:
@@ -30,7 +27,12 @@ class ShapeRules:
         shapes = dict(self._fixed)
         shapes.update(zip(self._inputs, input_shapes, strict=True))
         for op, rule in self._rules:
-            for value, shape in zip(op.outputs, rule([shapes[value] for value in op.inputs]), strict=True):
+            if rule and (sizes := rule.sizes(shapes[rule.source])):
+                shapes[rule.target] = sizes
+                continue
+            given = [shapes[value] for value in op.inputs]
+            is_alike = isinstance(op, ops.Elementwise) and given.count(given[0]) == len(given)
+            for value, shape in zip(op.outputs, given[:1] if is_alike else op.infer(given), strict=True):
                 if shape is None or None in (sizes := cast(Sizes, shape)):
                     # It depends on the inputs' values, as the boxes that a suppression keeps do.
                     raise NeedsFixedShapes
@@ -39,28 +41,34 @@ class ShapeRules:
         return shapes
 
 
-def _rule(op: Op) -> Rule:
-    """A convolution whose channels and weights have been checked needs only its spatial sizes worked out."""
-    if isinstance(op, ops.Elementwise):
-        return partial(_broadcast, op)
-    ends = [(value.shape or (None,))[-1] for value in (*op.inputs[:1], *op.outputs)]
-    if not isinstance(op, ops.Conv) or not op.channels_last or not all(isinstance(size, int) for size in ends):
-        return op.infer
-    if not all(value.type.is_static for value in op.inputs[1:]):
-        return op.infer
-    padding, strides = op.padding, op.strides
-    if isinstance(padding, ops.Same):
-        slack = [-1] * len(strides)
-    else:
-        slack = [sum(pads) - span for pads, span in zip(padding, op.spans, strict=True)]
-    return partial(_convolve, op, slack, ends[1])
+class _Convolved(NamedTuple):
+    """A convolution over an image, whose channels and weights have been checked, needs only two sizes worked out."""
 
+    source: Value
+    target: Value
+    slack: tuple[int, ...]
+    strides: tuple[int, ...]
+    channels: int
 
-def _broadcast(op: Op, shapes: list[Sizes]) -> Sequence[object]:
-    return shapes[:1] if shapes.count(shapes[0]) == len(shapes) else op.infer(shapes)
+    @classmethod
+    def of(cls, op: Op) -> _Convolved | None:
+        if not isinstance(op, ops.Conv) or not op.channels_last or len(op.strides) != 2:
+            return None
+        source, target = (value.shape or (None,) for value in (op.input, op.output))
+        # A size that the model fixes must be checked against what the input gives.
+        fixed = [axis for axis, size in enumerate(target[:-1]) if isinstance(size, int)]
+        if not all(value.type.is_static for value in op.inputs[1:]) or any(source[n] != target[n] or n for n in fixed):
+            return None
+        if not isinstance(source[-1], int) or not isinstance(target[-1], int):
+            return None
+        if isinstance(op.padding, ops.Same):
+            slack: tuple[int, ...] = (-1, -1)
+        else:
+            slack = tuple(sum(pads) - span for pads, span in zip(op.padding, op.spans, strict=True))
+        return cls(op.input, op.output, slack, op.strides, target[-1])
 
-
-def _convolve(op: ops.Conv, slack: list[int], channels: Dim, shapes: list[Sizes]) -> Sequence[object]:
-    batch, *sizes, _ = shapes[0]
-    sizes = [(size + extra) // stride + 1 for size, extra, stride in zip(sizes, slack, op.strides, strict=True)]
-    return [(batch, *sizes, channels)] if min(sizes) > 0 else op.infer(shapes)
+    def sizes(self, shape: Sizes) -> Sizes | None:
+        """None if the image is too small."""
+        _, _, (down, across), (row_stride, column_stride), channels = self
+        height, width = (shape[1] + down) // row_stride + 1, (shape[2] + across) // column_stride + 1
+        return (shape[0], height, width, channels) if min(height, width) > 0 else None

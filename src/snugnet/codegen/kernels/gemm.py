@@ -188,8 +188,12 @@ class Gemm:
         """For `strips` of up to so many `tiles`, each of which is `parts` work items."""
         numbers = {"strips": strips, "part_blocks": ceil_div(self.groups * self.blocks, parts)}
         if self.prefetch:
-            numbers["prefetch_step"] = min(_LINE, ceil_div(self.layout.width * self.vector_bytes, tiles * self.steps))
+            numbers["prefetch_step"] = self.prefetch_step(tiles)
         return numbers
+
+    def prefetch_step(self, tiles: int) -> int:
+        """The bytes by which each step fetches on, so that so many `tiles` fetch one block."""
+        return min(_LINE, ceil_div(self.layout.width * self.vector_bytes, tiles * self.steps))
 
     def emit(self, k: Frame, prepare: Callable[[Expr], T], sweep: Callable[[T, Block], None], depth_bytes: int) -> None:
         """Do the work items: `prepare` a strip by its index, and `sweep` it with each block."""

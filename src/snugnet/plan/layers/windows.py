@@ -23,7 +23,10 @@ def window_of(op: ops.Windowed) -> Window:
 
 def extent_of(op: ops.Windowed, sizing: Sizing) -> Extent:
     source, target = sizing.shapes[op.input], sizing.shapes[op.output]
-    before = [pad for pad, _ in sizing.pads_of(op)]
+    pads = sizing.pads_of(op)
+    if len(pads) == 2:
+        return Extent(source[0], (1, *source[1:3]), (1, *target[1:3]), (0, pads[0][0], pads[1][0]))
+    before = [pad for pad, _ in pads]
     return Extent(source[0], in_3d(source[1:-1]), in_3d(target[1:-1]), in_3d(before, 0))
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from typing import NamedTuple
 
 from snugnet.codegen.isa import Isa
@@ -68,6 +67,10 @@ class Separable(Kernel):
         return Bundles(self.taps.dot, min(self.channels, BLOCK_VECTORS * self.taps.dot.lanes))
 
     @cached_property
+    def _span(self) -> int:
+        return self.taps.window.span(1)
+
+    @cached_property
     def _blocks(self) -> int:
         return ceil_div(self.channels, self._block.channels)
 
@@ -88,41 +91,50 @@ class Separable(Kernel):
         return own + sum(gemm.weight_bytes for gemm in (self.expansion, self.projection) if gemm)
 
     def launch(self, isa: Isa, extent: Extent, threads: int) -> Launch:
-        (_, height, width), input_width, window = extent.output, extent.input[2], self.taps.window
-        threads = 1 if extent.batch % threads == 0 else threads
-        # Strips of rows repeat the work on their edges, so threads rather share out the blocks of a short image.
-        is_even = round_up(self._blocks, threads) <= 1.1 * self._blocks
-        parts = threads if is_even and height < _TALL and not self.projection else 1
-        rows = even_share(height, height, threads // parts)
+        batch, (_, height, width), (_, output_height, output_width), (_, before, _) = extent
+        stride, span, blocks = self.taps.window.strides[1], self._span, self._blocks
+        rows, parts = output_height, 1
+        if batch % threads:
+            # Strips of rows repeat the work on their edges, so threads rather share out the blocks of a short image.
+            if rows < _TALL and not self.projection and round_up(blocks, threads) <= 1.1 * blocks:
+                parts = threads
+            else:
+                rows = ceil_div(rows, threads)
         # Heavy weights stream past a long band, as in `Gemm.strip_pixels`.
         room = min(max(isa.cache_bytes, 4 * self._weight_bytes), 3 * isa.cache_bytes)
-        row_bytes = window.strides[1] * input_width * self.stager.pixel_bytes + width * self._filtered_bytes
-        band = even_share(rows, room // row_bytes, 1)
+        band = even_share(
+            rows, room // (stride * width * self.stager.pixel_bytes + output_width * self._filtered_bytes), 1
+        )
 
-        bundles = self.taps.row_bundles(input_width, width)
-        ring = window.span(1) * bundles * self._block.size
-        # After a single band, a block needs its rows no more.
-        ring_pitch = ring * (band < rows)
-        read = min(extent.input[1], (band - 1) * window.strides[1] + window.span(1)) * input_width
-        sizes = [ring + ring_pitch * (self._blocks - 1)]
-        sizes += [read * self._staged_bytes + 16, 4 * read * self.expansion.row_sums] if self.expansion else [0, 0]
-        sizes += [band * width * self._filtered_bytes + 16, 4 * band * width] if self.projection else [0, 0]
-        *offsets, scratch = accumulate(round_up(size, _LINE) for size in sizes)
+        bundles = self.taps.row_bundles(width, output_width)
+        end = ring = round_up(span * bundles * self._block.size, _LINE)
         numbers = {
-            **extent.numbers(),
-            **dict(zip(("stage", "stage_sums", "filtered", "filtered_sums"), offsets, strict=True)),
+            "height": height,
+            "width": width,
+            "output_height": output_height,
+            "output_width": output_width,
+            "before_height": before,
             "rows": rows,
-            "row_strips": ceil_div(height, rows),
-            "part_blocks": ceil_div(self._blocks, parts),
+            "row_strips": ceil_div(output_height, rows),
             "parts": parts,
+            "part_blocks": ceil_div(blocks, parts),
             "band": band,
             "row_bundles": bundles,
-            "ring_pitch": ring_pitch,
+            # After a single band, a block needs its ring no more.
+            "ring_pitch": ring * (band < rows),
         }
-        if self.projection and self.projection.prefetch:
-            tiles = ceil_div(band * width, self.projection.tile_pixels(isa))
-            numbers[PROJECTION + "prefetch_step"] = self.projection.numbers(1, tiles, 1)["prefetch_step"]
-        return Launch(numbers, extent.batch * numbers["row_strips"] * parts, scratch)
+        end += numbers["ring_pitch"] * (blocks - 1)
+        if self.expansion:
+            pixels = min(height, (band - 1) * stride + span) * width
+            numbers["stage"], numbers["stage_sums"] = end, (end := end + _lines(pixels * self._staged_bytes))
+            end += _lines(4 * pixels * self.expansion.row_sums)
+        if gemm := self.projection:
+            pixels = band * output_width
+            numbers["filtered"], numbers["filtered_sums"] = end, (end := end + _lines(pixels * self._filtered_bytes))
+            end += 4 * pixels * gemm.row_sums
+            if gemm.prefetch:
+                numbers[PROJECTION + "prefetch_step"] = gemm.prefetch_step(ceil_div(pixels, gemm.tile_pixels(isa)))
+        return Launch(numbers, batch * numbers["row_strips"] * parts, end)
 
     def _sizes(self, k: Frame) -> tuple[Expr, Index, Index]:
         """The widths of the input and the output, and the bundles of a row."""
@@ -139,7 +151,7 @@ class Separable(Kernel):
             stop, fresh = (first + k.size("rows")).min(k.size("output_height")), k.variable(0)
             with k.loop(first, stop, k.size("band")) as top:
                 band = _Band(image, top, (top + k.size("band")).min(stop), fresh.get().max(top * window.strides[1]))
-                fresh.set((band.bottom - 1) * window.strides[1] + window.span(1))
+                fresh.set((band.bottom - 1) * window.strides[1] + self._span)
                 source = self._source(k, band, fresh.get())
                 start, end = part * k.size("part_blocks"), (part + 1) * k.size("part_blocks")
                 with k.loop(start, end.min(whole)) as block:
@@ -161,12 +173,12 @@ class Separable(Kernel):
         if self._staged_bytes:
             self.stager.copy(k, k.scratch + k.size("stage"), pixels, count)
             pixels, pitch = k.scratch + k.size("stage"), self._staged_bytes
-        source = _Source(top, pixels, k.scratch + k.size("stage_sums"), pitch)
-        if self.expansion:
-            with k.scope(EXPANSION):
-                strip = Strip(count, lambda pixel, _: pixels + pixel * pitch, lambda pixel, _: pixel, source.sums)
-                sum_rows(k, self.expansion, strip)
-        return source
+        if not self.expansion:
+            return _Source(top, pixels, k.scratch, pitch)
+        sums = k.scratch + k.size("stage_sums")
+        with k.scope(EXPANSION):
+            sum_rows(k, self.expansion, Strip(count, lambda n, _: pixels + n * pitch, lambda n, _: n, sums))
+        return _Source(top, pixels, sums, pitch)
 
     def _filter(self, k: Frame, band: _Band, source: _Source, block: Expr, bundles: Bundles) -> None:
         """One block of the depthwise layer, over a band."""
@@ -181,14 +193,14 @@ class Separable(Kernel):
         output = output + block * (self._block.channels * taps.written.size)
 
         def slot(row: Expr) -> Expr:
-            return ring + row % window.span(1) * (count * bundles.size)
+            return ring + row % self._span * (count * bundles.size)
 
         fresh = k.variable(band.fresh)
         with k.loop(band.top, band.bottom) as y:
             top = y * window.strides[1]
-            with k.loop(fresh.get().max(top), top + window.span(1)) as row:
+            with k.loop(fresh.get().max(top), top + self._span) as row:
                 self._bring(k, slot(row), source, row - k.size("before_height"), block, bundles)
-            fresh.set(top + window.span(1))
+            fresh.set(top + self._span)
             target = output + (y - band.top) * width * pitch
             taps.row(k, bundles, weights, lambda tap: slot(top + tap * window.dilations[1]), target, pitch, width)
 
@@ -230,3 +242,8 @@ class Separable(Kernel):
         with k.scope(PROJECTION):
             sum_rows(k, gemm, strip)
             gemm.each_block(k, 0, gemm.blocks, lambda block: Tiles(k, gemm, block).sweep(strip), 0)
+
+
+def _lines(size: int) -> int:
+    """Whole lines of the cache, with room for a dot product that reads beyond the last pixel."""
+    return (size + 16 + _LINE - 1) & -_LINE

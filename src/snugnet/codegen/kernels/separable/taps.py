@@ -84,8 +84,8 @@ class Taps:
         return 4 * self.dot.lanes * (len(self.epilogue.fields) + self.window.kernel[1] * len(self._products))
 
     def row_bundles(self, width: int, output_width: int) -> int:
-        last, _ = self._place(round_up(output_width, self.tile) - 1, self.window.kernel[2] - 1)
-        return max(last + 1, self.left + ceil_div(width, self.dot.group))
+        columns = (round_up(output_width, self.tile) - 1) * self.window.strides[2] + self.window.span(2) - self.before
+        return self.left + ceil_div(max(columns, width), self.dot.group)
 
     def pack(self, isa: Isa, filters: Array, fields: Fields) -> Array:
         """From [channels, taps]. A block is [field, vector, lane], then [row, vector, product, lane, place]."""
