@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +70,9 @@ class _ModelReader:
         self._functions = {(each.domain, each.name, each.overload): each for each in record.proto.functions}
         self._graphs: dict[int, tuple[list[TensorType], Graph]] = {}
         self._active: set[int] = set()
-        self.context = Context(record.payloads, record.proto.ir_version, self._call, use_declared_shapes)
+        # A bound method would make a cycle, which would keep the weights until the collector runs.
+        call = partial(_ModelReader._call, weakref.proxy(self))
+        self.context = Context(record.payloads, record.proto.ir_version, call, use_declared_shapes)
 
     def read(self) -> Model:
         proto = self._record.proto
