@@ -32,7 +32,7 @@ from snugnet.plan.lowering import Lowered, lowers
 
 _SINGLE_TAP = Window((1, 1, 1), (1, 1, 1), (1, 1, 1))
 _SUMMED_PRODUCTS = 768
-_CROSSING_MARGIN = 4
+_CROSSING_MARGIN = 2
 
 
 class LoweredGemm(NamedTuple):
