@@ -63,6 +63,15 @@ def test_the_table_of_operators_is_current():
     assert operator_table.PAGE.read_text(encoding="utf-8") == operator_table.page(), "run tests/operator_table.py"
 
 
+def test_the_manual_names_every_option():
+    manual = "\n".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
+    context = click.Context(_snugnet)
+    commands = (_snugnet.get_command(context, name) for name in _snugnet.list_commands(context))
+    flags = {flag for command in commands for option in command.params for flag in option.opts if flag[:2] == "--"}
+
+    assert "--target" in flags and flags <= set(re.findall(r"--[a-z][a-z0-9-]*", manual))
+
+
 def test_the_tutorial_runs_as_written(tmp_path):
     pytest.importorskip("torch")
     require("arm-none-eabi-gcc", "qemu-system-arm")
