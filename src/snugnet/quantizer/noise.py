@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from snugnet.data.classes import class_count
-from snugnet.ir import Array, Graph, Op, Value
+from snugnet.ir import Array, Graph, Op, Value, is_quantized
 from snugnet.ir.ops import Rounding
 from snugnet.ir.types import value_range
 from snugnet.progress import track
@@ -76,7 +76,7 @@ class Fidelity:
 
     @classmethod
     def of(cls, graph: Graph, runs: Sequence[Run], parts: Sequence[Part]) -> Fidelity:
-        runner = Runner(graph, runs=len(runs))
+        runner = _layer_runner(graph, len(runs))
         return cls.of_function(lambda inputs: list(map(runner(inputs).__getitem__, graph.outputs)), graph, runs, parts)
 
     @classmethod
@@ -101,13 +101,19 @@ class Fidelity:
         return min((db for part, db in self.part_db.items() if part.is_real and db > -MOST_DB), default=MOST_DB)
 
 
+def _layer_runner(graph: Graph, runs: int, wanted: Iterable[Value] = ()) -> Runner:
+    """It gives out every layer's result, so that the outputs' noise and the layers' take one set of kernels."""
+    results = (value for op in graph if not is_copy(op) for value in op.outputs if is_quantized(value))
+    return Runner(graph, [*graph.outputs, *results, *wanted], runs)
+
+
 def layer_noise(twin: Twin, statistics: Statistics) -> tuple[LayerNoise, ...]:
     """The noise of each integer operator that computes, worst first. A large model's are run alone on fewer samples."""
     layers = {op: pieces for op, pieces in twin.pieces.items() if not is_copy(op)}
     total: dict[Op, _Meter] = defaultdict(_Meter)
     own: dict[Op, _Meter] = defaultdict(_Meter)
     floats, runs = statistics.runner, statistics.held
-    integers = Runner(twin.graph, (pieces[-1].output for pieces in layers.values()), len(runs))
+    integers = _layer_runner(twin.graph, len(runs), (pieces[-1].output for pieces in layers.values()))
     alone = math.ceil(_SECONDS_FOR_LAYERS_ALONE / reference_seconds(twin.graph))
     for number, run in enumerate(track(runs, "Measuring noise")):
         reals, stored = floats(run.inputs), integers(run.inputs)

@@ -22,6 +22,7 @@ _LONGEST_IF_THOROUGH = 2304
 _BLOCK = 64
 _NEGLIGIBLE = 1e-17
 _WINDOWS_AT_ONCE = 512
+_TURNED_AT_ONCE = 32
 _WINDOWS_PER_WEIGHT = 48
 """Of a filter. More teach little."""
 _ENOUGH_WINDOWS = (1 << 12, 1 << 15)
@@ -39,6 +40,15 @@ def is_worth_it(layer: Conv | FullyConnected, thorough: bool) -> bool:
     if thorough:
         return filter_length(layer) <= _LONGEST_IF_THOROUGH
     return filter_length(layer) <= _LONGEST_FILTER and layer.weights.data.size <= _MOST_WEIGHTS
+
+
+def _joined(parts: list[Array]) -> Array:
+    """Along the windows. Several groups must lie row by row, and a few windows at a time turn within the cache."""
+    if len(parts[0]) == 1:
+        return np.concatenate(parts, -1)
+    pieces = [part[..., n : n + _TURNED_AT_ONCE] for part in parts for n in range(0, part.shape[-1], _TURNED_AT_ONCE)]
+    shape = *parts[0].shape[:-1], sum(part.shape[-1] for part in parts)
+    return np.concatenate(pieces, -1, out=np.empty(shape, np.float32))
 
 
 class WindowCovariance:
@@ -64,9 +74,7 @@ class WindowCovariance:
     def _sum_up(self) -> None:
         """About a point near the mean, so that float32 will do."""
         if self._waiting:
-            windows, self._waiting = np.concatenate(self._waiting, -1), []
-            # One matrix is multiplied as fast whichever way it lies.
-            windows = windows if len(windows) == 1 else np.ascontiguousarray(windows)
+            windows, self._waiting = _joined(self._waiting), []
             self._origin = self._origin if self._origin.size else windows.mean(-1, keepdims=True)
             windows -= self._origin
             # Products that underflow take a hundred times as long.
