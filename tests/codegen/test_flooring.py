@@ -3,19 +3,14 @@
 import numpy as np
 import pytest
 from support.native import checked_session, model_of
+from support.planned import kernels_of
 
 from snugnet.codegen import host
 from snugnet.codegen.kernels.direct import floored_fields, nearest_fields
 from snugnet.codegen.kernels.flooring import floor_fields
-from snugnet.plan.planner import Planner
 from snugnet.reference.fixed_point import quantize_multiplier, scale_double
 
 pytestmark = pytest.mark.skipif(not host.best_isa().rounds_down, reason="this CPU's back end does not floor")
-
-
-def kernels_of(model):
-    shapes = tuple(value.sizes for value in model.graph.inputs)
-    return [each.kernel for each in Planner.of(model, None, host.best_isa()).image(shapes, 1, model.copy).routines]
 
 
 @pytest.mark.parametrize("seed", range(6))

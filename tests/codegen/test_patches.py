@@ -1,16 +1,13 @@
-"""Winograd's patches and resizing by kept rows give the reference's bits, up to the limits that allow them."""
+"""Winograd's patches give the reference's bits, up to the limits that allow them."""
 
 import numpy as np
 import pytest
 from support import variants
 from support.guard_pages import run_guarded
-from support.native import BACK_ENDS, assert_same, checked_session, model_of, name_of, noise, open_session, seeds
+from support.native import assert_same, checked_session, model_of, noise, open_session, seeds
+from support.planned import WIDE, kernels_of
 
-from snugnet.codegen import host
 from snugnet.codegen.kernels import winograd
-from snugnet.plan.planner import Planner
-
-WIDE = {name_of(isa).removesuffix("-emulated"): isa for isa in reversed(BACK_ENDS) if isa.lanes >= 8}
 
 
 def convolution(shape, filters, weights="random(seed=1)", kind="i8", zero=0, scale=3.0, padding="same_upper"):
@@ -20,11 +17,6 @@ def convolution(shape, filters, weights="random(seed=1)", kind="i8", zero=0, sca
         y = conv x w padding={padding} : q({scale}, 100)
         return y
     """)
-
-
-def kernel_of(model, isa):
-    shapes = tuple(value.sizes for value in model.graph.inputs)
-    return Planner.of(model, None, isa).image(shapes, 1, model.copy).routines[-1].kernel
 
 
 @pytest.fixture
@@ -44,7 +36,7 @@ def test_any_size_and_tail(name, side):
         pads = tuple(map(tuple, rng.integers(0, 3, (2, 2)).tolist()))
         kind, zero = [("i8", 0), ("u8", 120)][seed % 2]
         model = convolution(shape, rng.integers(16, 40), kind=kind, zero=zero, padding=pads)
-        assert kernel_of(model, isa).window.strides[1] == side
+        assert kernels_of(model, isa)[-1].window.strides[1] == side
         rng.choice([variants.add_tail, variants.space_out])(model.graph, rng)
         inputs, threads = noise(open_session(model.graph, isa)), rng.integers(1, 4).item()
         with checked_session(model.graph, inputs, isa, threads) as session:
@@ -57,7 +49,7 @@ def test_any_size_and_tail(name, side):
 @pytest.mark.parametrize(("depth", "is_exact"), [(113, True), (114, False)])
 def test_the_largest_sums_are_exact_or_take_another_kernel(depth, is_exact):
     model = convolution((1, 8, 8, depth), 16, weights=0, kind="u8", zero=128, scale=400.0)
-    assert isinstance(kernel_of(model, host.best_isa()), winograd.Winograd) == is_exact
+    assert isinstance(kernels_of(model)[-1], winograd.Winograd) == is_exact
     checked_session(model.graph, [np.full((1, 8, 8, depth), 255, np.uint8)])
 
 
@@ -65,17 +57,3 @@ def test_weights_whose_transform_overflows_are_refused():
     assert winograd.is_exact(np.full((1, 3, 3, 1), 227), 4)
     assert np.abs(winograd.transform_filters(np.full((1, 3, 3, 1), 227), 4)).max() == 144 * 227
     assert not winograd.is_exact(np.full((1, 3, 3, 1), -228), 4)
-
-
-@pytest.mark.parametrize(
-    ("size", "coordinates", "keeps_rows"),
-    [(65, "align_corners", True), (20, "half_pixel", True), (15, "half_pixel", False), (64, "align_corners", False)],
-)
-def test_uint8_resizing_keeps_rows_only_where_no_float_is_rounded(size, coordinates, keeps_rows):
-    model = model_of(f"""
-        x = input : u8[1,5,5,21] q(0.1, 7)
-        y = resize x mode=linear sizes=({size},{size}) coordinates={coordinates} : q(0.1, 7)
-        return y
-    """)
-    assert kernel_of(model, host.best_isa()).keeps_rows == keeps_rows
-    checked_session(model.graph)

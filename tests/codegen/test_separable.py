@@ -8,11 +8,10 @@ import pytest
 from support import variants
 from support.blocks import random_block
 from support.guard_pages import run_guarded
-from support.native import BACK_ENDS, assert_same, checked_session, model_of, name_of, noise, open_session, seeds
+from support.native import assert_same, checked_session, model_of, noise, open_session, seeds
+from support.planned import WIDE
 
 from snugnet.plan.planner import Planner
-
-WIDE = {name_of(isa).removesuffix("-emulated"): isa for isa in reversed(BACK_ENDS) if isa.lanes >= 8}
 
 
 @pytest.fixture(autouse=True)

@@ -10,11 +10,8 @@ from snugnet.codegen.kernel import Frame, Kernel
 from snugnet.codegen.kernels.epilogue import Output
 from snugnet.codegen.kernels.scaling import nearest
 from snugnet.codegen.kernels.staging import restored
-from snugnet.codegen.language import F32, I32, I64, Expr, Type
+from snugnet.codegen.language import F32, I8, I16, I32, I64, Expr, Type, concat
 from snugnet.reference.resize import WEIGHT_BITS
-
-EXACT_WEIGHT_BITS = 7
-"""A blend of bytes by such fractions loses nothing in float32, in whatever order it is computed."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,7 @@ class Bilinear(Kernel):
     A table has three 32-bit words for each output cell: two byte offsets into the input, and the second's weight.
     The methods are TFLite's for signed values (`fixed`) and for uint8 (`corners`), and `float`, which takes the
     numbers `input_zero_point` and `factor`. All work on the values as the model has them, of type `original`.
-    Floats take neither number. With `keeps_rows`, `corners` is right only for weights of `EXACT_WEIGHT_BITS`.
+    Floats take neither number.
     """
 
     source: Type
@@ -37,18 +34,21 @@ class Bilinear(Kernel):
     """Whether scratch keeps two input rows, resized along the width, while the output rows lie between them."""
 
     def scratch_bytes(self, output_width: int) -> int:
-        return 8 * output_width * self.channels * self.keeps_rows
+        return 2 * self._number.size * output_width * self.channels * self.keeps_rows
 
     @property
     def _number(self) -> Type:
         return I32 if self.method == "fixed" else F32
+
+    def _narrow(self, k: Frame, steps: Sequence[Expr]) -> Expr:
+        return self.output.narrow(k, steps)
 
     def _entry(self, k: Frame, table: str, index: Expr) -> tuple[Expr, Expr, Expr]:
         address = k.pointer(table) + index * 12
         return address.load(I32), (address + 4).load(I32), (address + 8).load(self._number)
 
     def emit(self, k: Frame) -> None:
-        length = k.size("output_width") * self.channels
+        length, lanes, size = k.size("output_width") * self.channels, k.vector_lanes(self._number), self._number.size
         kept = [k.variable(-1), k.variable(-1)]
         with k.loop(k.first, k.last) as row:
             image, y = divmod(row, k.size("output_height"))
@@ -60,22 +60,19 @@ class Bilinear(Kernel):
             )
 
             def write(first: Expr, steps: list[Expr]) -> None:
-                (target + first * self.output.type.size).store(self.output.narrow(k, steps))
+                (target + first * self.output.type.size).store(self._narrow(k, steps))
 
             def keep(first: Expr, pairs: list[list[Expr]]) -> None:
                 for number, (top, bottom) in enumerate(pairs):
-                    address = k.scratch + (first + number * k.isa.lanes) * 4
+                    address = k.scratch + (first + number * lanes) * size
                     address.store(top)
-                    (address + length * 4).store(bottom - top)
+                    (address + length * size).store(bottom - top)
 
             def blend_kept(first: Expr, count: int) -> None:
                 steps = []
-                for offset in range(0, count, k.isa.lanes):
-                    kind, address = (
-                        self._number.times(min(k.isa.lanes, count - offset)),
-                        k.scratch + (first + offset) * 4,
-                    )
-                    steps.append(self._between_rows(k, address.load(kind), (address + length * 4).load(kind), down))
+                for offset in range(0, count, lanes):
+                    kind, address = self._number.times(min(lanes, count - offset)), k.scratch + (first + offset) * size
+                    steps.append(self._between_rows(k, address.load(kind), (address + length * size).load(kind), down))
                 write(first, steps)
 
             if self.keeps_rows:
@@ -93,17 +90,15 @@ class Bilinear(Kernel):
 
     def _along_row(self, k: Frame, rows: Sequence[Expr], visit: Callable[[Expr, list[list[Expr]], Expr], None]) -> None:
         """`visit` takes an element's index in the output row, the four corners of some vectors, and their weight."""
+        lanes = k.vector_lanes(self._number)
         with k.loop(0, k.size("output_width")) as x:
             *offsets, right = self._entry(k, "columns", x)
             corners = [start + offset for start in rows for offset in offsets]
 
             def channels(first: Expr, count: int) -> None:
                 cells = []
-                for offset in range(0, count, k.isa.lanes):
-                    kind, start = (
-                        self.source.times(min(k.isa.lanes, count - offset)),
-                        (first + offset) * self.source.size,
-                    )
+                for offset in range(0, count, lanes):
+                    kind, start = self.source.times(min(lanes, count - offset)), (first + offset) * self.source.size
                     cells.append([self._read(at + start, kind) for at in corners])
                 visit(x * self.channels + first, cells, right)
 
@@ -126,8 +121,6 @@ class Bilinear(Kernel):
             return (total + (1 << 2 * WEIGHT_BITS - 1) + (total >> wide.bits - 1) >> 2 * WEIGHT_BITS).to(I32)
         if self.source == F32:
             return top + rise * down
-        if self.method == "corners":
-            return (top + rise * down + 0.5).to(I32)
         steps = top + rise * down - k.integer("input_zero_point").to(F32)
         return nearest(k, steps * k.real("factor") if self.rescales else steps, careful=self.rescales)
 
@@ -137,3 +130,35 @@ class Bilinear(Kernel):
             return (a * up * left + c * down * left + b * up * right + d * down * right + 0.5).to(I32)
         top, bottom = self._ends(corners, right)
         return self._between_rows(k, top, bottom - top, down)
+
+
+@dataclass(frozen=True)
+class Sixteenths(Bilinear):
+    """For bytes and weights in whole sixteenths. No method then rounds before its end, so only their ties differ."""
+
+    @property
+    def name(self) -> str:
+        return "bilinear"
+
+    @property
+    def _number(self) -> Type:
+        return I16
+
+    def _read(self, address: Expr, kind: Type) -> Expr:
+        return restored(address.load(kind), I8).to(I16)
+
+    def _ends(self, corners: Sequence[Expr], right: Expr) -> list[Expr]:
+        return [(low << 4) + (high - low) * right for low, high in (corners[:2], corners[2:])]
+
+    def _blend(self, k: Frame, corners: Sequence[Expr], down: Expr, right: Expr) -> Expr:
+        top, bottom = self._ends(corners, right)
+        return self._between_rows(k, top, bottom - top, down)
+
+    def _between_rows(self, k: Frame, top: Expr, rise: Expr, down: Expr) -> Expr:
+        total = (top << 4) + rise * down
+        if self.method == "float":
+            return total + 127 + ((total >> 8) - k.integer("input_zero_point").to(I16) & 1) >> 8
+        return (total + (total >> 15) if self.method == "fixed" else total) + 128 >> 8
+
+    def _narrow(self, k: Frame, steps: Sequence[Expr]) -> Expr:
+        return restored(concat(steps).to(I8), self.output.type)

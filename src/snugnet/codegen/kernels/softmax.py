@@ -84,6 +84,24 @@ class Softmax(Kernel):
         return lambda values: rounding_shift(values.to(I64) * factor, bits - 1).to(I32)
 
 
+@dataclass(frozen=True)
+class TwoClasses(Kernel):
+    """Rows of two bytes, as a mask has. Pointer: `table`, with a row's output for each difference from -255 up."""
+
+    source: Type
+    row: Type
+
+    @property
+    def name(self) -> str:
+        return "softmax"
+
+    def emit(self, k: Frame) -> None:
+        with k.loop(k.first, k.last) as row:
+            first, second = (k.index((k.pointer("input") + row * 2 + n).load(self.source)) for n in range(2))
+            shares = (k.pointer("table") + (first - second + 255) * self.row.size).load(self.row)
+            (k.pointer("output") + row * self.row.size).store(shares)
+
+
 def reciprocal(normalised: Expr) -> Expr:
     """2^62 / x for x in [2^31, 2^32), by three of Newton's steps in the fixed point that TFLite uses."""
     half = normalised >> 1

@@ -12,7 +12,7 @@ from snugnet.codegen.kernels.epilogue import Output
 from snugnet.codegen.kernels.pooling import Average, Pool, sum_type
 from snugnet.codegen.kernels.reduction import ArgReduce, Reduce
 from snugnet.codegen.kernels.scaling import Scaling, as_numbers, fixed_scaling
-from snugnet.codegen.kernels.softmax import Softmax
+from snugnet.codegen.kernels.softmax import Softmax, TwoClasses
 from snugnet.codegen.language import F32, Type
 from snugnet.ir import Array, Op, is_quantized, ops
 from snugnet.passes.engine import Declined
@@ -21,7 +21,7 @@ from snugnet.plan.context import Context
 from snugnet.plan.layers.rows import Rows
 from snugnet.plan.layers.windows import extent_of, in_3d, window_of
 from snugnet.plan.lowering import Lowered, lowers
-from snugnet.reference import parameters, softmax
+from snugnet.reference import evaluate_op, parameters, softmax
 from snugnet.reference.quantization import rescales, uses_fixed_point
 
 
@@ -152,6 +152,9 @@ def lower_softmax(op: ops.Softmax, context: Context) -> Lowered:
         return Declined("the kernel takes a plain softmax of quantised tensors along their last axis")
     source, pointers = context.stored(op.input), context.ends(op)
     output, numbers = context.output(op)
+    if known[-1] == 2 and source.bits == 8 and known[:-1] != [1] * len(known[:-1]):
+        kernel_of_pairs = TwoClasses(source, Type("u", 2 * output.type.bits))
+        return Rows(op.input, kernel_of_pairs, pointers | {"table": context.constant(_pairs(op, context))}, {})
     table: Array
     if not softmax.is_fixed_point_softmax(op):
         kernel, table = Softmax(source, output, "float", known[-1]), parameters.float_softmax_table(op).astype(np.int32)
@@ -168,3 +171,11 @@ def lower_softmax(op: ops.Softmax, context: Context) -> Lowered:
         pointers["reciprocals"] = context.constant(reciprocals)
     pointers["exponentials"] = context.constant(table)
     return Rows(op.input, kernel, pointers, numbers, scratch_per_cell=4)
+
+
+def _pairs(op: ops.Softmax, context: Context) -> Array:
+    """The stored outputs for two classes, by the first's lead over the second."""
+    leads = np.arange(-255, 256)
+    rows = np.maximum(np.stack([leads, -leads], axis=1), 0) + np.iinfo(op.input.dtype).min
+    shares = evaluate_op(op, [rows.astype(op.input.dtype).reshape(*[1] * (op.axis - 1), -1, 2)])[0]
+    return shares if Type.of(shares.dtype) == context.stored(op.output) else shares.view(np.uint8) ^ 0x80

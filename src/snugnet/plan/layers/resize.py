@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from snugnet.codegen.kernel import Numbers, float_bits
 from snugnet.codegen.kernels.epilogue import Output
 from snugnet.codegen.kernels.gather import Take
-from snugnet.codegen.kernels.resize import EXACT_WEIGHT_BITS, Bilinear
+from snugnet.codegen.kernels.resize import Bilinear, Sixteenths
 from snugnet.codegen.language import F32, Type
 from snugnet.ir import Array, is_quantized, ops
 from snugnet.passes.engine import Declined
@@ -72,6 +72,7 @@ def _linear(op: ops.Resize, context: Context) -> Sizer:
     method: Literal["float", "corners", "fixed"] = (
         "float" if in_float else "corners" if op.input.dtype == np.uint8 else "fixed"
     )
+    keeps_rows = op.input.type.rank == 4 and not context.isa.scarce_memory
     kernel = Bilinear(
         context.stored(op.input),
         Type.of(op.input.dtype),
@@ -79,9 +80,12 @@ def _linear(op: ops.Resize, context: Context) -> Sizer:
         context.channels(op.input),
         method,
         bool(in_float and input_factor(op) != 1),
-        keeps_rows=op.input.type.rank == 4 and not context.isa.scarce_memory,
+        keeps_rows=keeps_rows and method != "corners",
     )
-    return _Linear(op, kernel, context.ends(op), numbers)
+    narrow = None
+    if keeps_rows and kernel.source.bits == 8 and (not in_float or op.input.quant == op.output.quant):
+        narrow = Sixteenths(kernel.source, kernel.original, output, kernel.channels, method, keeps_rows=True)
+    return _Linear(op, kernel, context.ends(op), numbers, narrow)
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,8 @@ class _Linear:
     kernel: Bilinear
     pointers: dict[str, Place]
     numbers: Numbers
+    narrow: Sixteenths | None = None
+    """Serves instead where the sizes give it its weights."""
 
     def calls(self, sizing: Sizing) -> list[Call]:
         kernel, source, target = self.kernel, sizing.shapes[self.op.input], sizing.shapes[self.op.output]
@@ -99,9 +105,14 @@ class _Linear:
             "rows": self._table(last - 1, height, rows, width * pixel),
             "columns": self._table(last, width, columns, pixel),
         }
-        if kernel.method == "corners":
-            weights = np.concatenate([table[:, 2] for table in tables.values()]).view(np.float32)
-            kernel = replace(kernel, keeps_rows=False) if np.any(weights % 2.0**-EXACT_WEIGHT_BITS) else kernel
+        if self.narrow is not None:
+            weights = [table[:, 2] for table in tables.values()]
+            parts = [
+                w / 2**resize.WEIGHT_BITS * 16 if kernel.method == "fixed" else w.view(np.float32) * 16 for w in weights
+            ]
+            if not any(np.any(part % 1) for part in parts):
+                kernel = self.narrow
+                weights[0][:], weights[1][:] = parts
         pointers = self.pointers | {name: Place(Blob(table)) for name, table in tables.items()}
         numbers = self.numbers | {"output_height": rows, "output_width": columns, "image_bytes": height * width * pixel}
         threads = sizing.threads_for(6 * math.prod(target) // min(sizing.isa.lanes, kernel.channels))
