@@ -140,7 +140,8 @@ def _form(
 def _stems_column(split: Callable[[Sequence[str]], _Rows], lines: Sequence[str], columns: list[int]) -> int:
     """Where files are called by numbers, a column that only counts the rows names some too."""
     rows = (cells for line in lines for cells in _cells_of(split, line))
-    titles = list(map(_title, next(filter(_is_header, rows), [])))
+    header: list[str] = next(filter(_is_header, rows), [])
+    titles = list(map(_title, header))
     return min(columns, key=lambda n: (_cell(titles, n) in _COUNTER_TITLES, _cell(titles, n) != "id"))
 
 
