@@ -4,6 +4,7 @@ import ctypes
 import faulthandler
 import itertools
 import mmap
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from snugnet.plan.calls import FAULT, Blob
 from snugnet.plan.form import kernel_form
 from snugnet.plan.program import Program
 from snugnet.plan.schedule import Schedule
+from support import bochs
 from support.native import model_of
 from support.processes import in_fork
 
@@ -32,6 +34,7 @@ def guarded(size, at_end, content=None):
     inside[:] = np.frombuffer(np.random.default_rng().bytes(size) if content is None else content.tobytes(), np.uint8)
     _protect(block.ctypes.data, block.size, 0)
     _protect(block.ctypes.data + margin, room, mmap.PROT_READ | mmap.PROT_WRITE * (content is None))
+    inside.flags.writeable = content is None
     return inside
 
 
@@ -44,12 +47,23 @@ def run_guarded(graph, inputs, isa, threads=1):
         call._replace(numbers={**call.numbers, "fault_code": 1}) if "fault" in call.pointers else call
         for call in itertools.chain(*schedule.calls)
     ]
-    loaded = list(zip(calls, jit.load([call.routine for call in calls], isa)[0], strict=True))
-    return in_fork(lambda: [_run(schedule, loaded, inputs, at_end) for at_end in (False, True)])
+    if bochs.runs(isa):
+        return [_run(schedule, calls, inputs, at_end, partial(bochs.run, isa=isa)) for at_end in (False, True)]
+    routines = [call.routine for call in calls]
+    run_here = partial(_run_here, dict(zip(routines, jit.load(routines, isa)[0], strict=True)))
+    return in_fork(lambda: [_run(schedule, calls, inputs, at_end, run_here) for at_end in (False, True)])
 
 
-def _run(schedule, loaded, inputs, at_end):
+def _run_here(codes, shares):
     faulthandler.disable()
+    for share in shares:
+        regions = np.array([region.ctypes.data for region in share.regions], np.intp)
+        arguments = np.array(share.arguments, np.int64).astype(np.intp)
+        kernel = _KERNEL(codes[share.routine])
+        kernel(arguments.ctypes.data, regions.ctypes.data, share.first, share.last, share.scratch.ctypes.data)
+
+
+def _run(schedule, calls, inputs, at_end, run):
     graph = schedule.program.graph
     buffers = {value: guarded(array.nbytes, at_end, array) for value, array in zip(graph.inputs, inputs, strict=True)}
 
@@ -60,15 +74,15 @@ def _run(schedule, loaded, inputs, at_end):
             buffers[buffer] = guarded(4 if buffer is FAULT else schedule.nbytes(buffer), at_end)
         return buffers[buffer]
 
-    for call, code in loaded:
-        regions = np.array([bytes_of(place.buffer).ctypes.data for place in call.pointers.values()], np.intp)
+    for call in calls:
+        regions = [bytes_of(place.buffer) for place in call.pointers.values()]
         places = [(number, place.offset) for number, place in enumerate(call.pointers.values())]
-        arguments = np.array([*itertools.chain(*places), *call.numbers.values()], np.int64).astype(np.intp)
-        shares = max(1, min(call.threads, call.items))
-        bounds = [-(-call.items * share // shares) for share in range(shares + 1)]
-        # Last share first: one that writes beyond its part then spoils what is finished.
-        for first, last in reversed(list(itertools.pairwise(bounds))):
-            scratch = guarded(call.scratch, at_end)
-            _KERNEL(code)(arguments.ctypes.data, regions.ctypes.data, first, last, scratch.ctypes.data)
+        arguments = [*itertools.chain(*places), *call.numbers.values()]
+        run(
+            [
+                bochs.Share(call.routine, arguments, regions, first, last, guarded(call.scratch, at_end))
+                for first, last in bochs.bounds(call.items, max(1, min(call.threads, call.items)))
+            ]
+        )
     ends = zip(graph.outputs, schedule.program.storage.output_roots, strict=True)
     return [bytes_of(root).view(value.dtype).reshape(schedule.shapes[value]).copy() for value, root in ends]

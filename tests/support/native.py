@@ -1,6 +1,7 @@
 """Graphs on the generated kernels of a chosen back end, checked against the reference.
 
 SNUGNET_TEST_SEEDS is how many seeds each sweep takes, as in 20, or which, as in 100:120.
+SNUGNET_TEST_BOCHS names back ends, as in avx512vbmi,avxvnni, that take the place of all others and run in Bochs.
 """
 
 import os
@@ -15,12 +16,14 @@ from snugnet.codegen import host
 from snugnet.codegen.isa import arm, cortex_m, x86
 from snugnet.ir import Model
 from snugnet.ir.text import parse
+from support import bochs
 from support.single_ops import random_inputs
 
 X86 = [x86.AVX512_VNNI, x86.AVX_VNNI, x86.AVX2]
 # For the oldest CPU of a family, LLVM takes seconds over vectors this wide.
 _EMULATED = [replace(isa.emulated(), machine=host.back_ends()[0].machine) for isa in X86]
-BACK_ENDS = [*host.back_ends(), *_EMULATED]
+_IN_BOCHS = [bochs.BACK_ENDS[name] for name in os.environ.get("SNUGNET_TEST_BOCHS", "").split(",") if name]
+BACK_ENDS = _IN_BOCHS or [*host.back_ends(), *_EMULATED]
 """Every one that this CPU has, and the tiles and packing of those that it may lack."""
 ARM_TILES = [
     replace(isa.emulated(), machine=host.back_ends()[0].machine)
@@ -42,7 +45,10 @@ def model_of(graph):
 
 def open_session(graph, isa=None, threads=1):
     """Each operator keeps its own rounding."""
-    with mock.patch("snugnet.runtime.session.best_isa", return_value=isa or host.best_isa()):
+    isa = isa or next(iter(_IN_BOCHS), host.best_isa())
+    if bochs.runs(isa):
+        return bochs.open_session(model_of(graph), isa, threads=threads)
+    with mock.patch("snugnet.runtime.session.best_isa", return_value=isa):
         return snugnet.Session(model_of(graph), threads=threads)
 
 
