@@ -57,6 +57,18 @@ def test_steps_that_floats_cannot_tell_apart_are_refused():
     assert floor_fields(quantize_multiplier([3e-7]), -(2**30), 2**30, range(-128, 128)) is None
 
 
+def test_a_step_just_outside_the_range_of_sums():
+    """The least sum gives -44. As a float it is one of the sums just below, which no input makes, and gives -45."""
+    model = model_of("""
+        x = input : i8[1,32,32,1] q(1.0, -128)
+        w = const -128 : i8[1,1,1,1] q(2.0830226910154517e-07, 0)
+        b = const -213599201 : i32[1] q(2.0830226910154517e-07, 0)
+        y = conv x w b : q(1.0, 0)
+        return y
+    """)
+    checked_session(model.graph, [np.full((1, 32, 32, 1), 127, np.int8)])
+
+
 @pytest.mark.parametrize("is_floored", [True, False])
 def test_direct_forms_hold_for_dead_channels_vast_biases_and_far_sums(is_floored):
     rng, found = np.random.default_rng(0), 0

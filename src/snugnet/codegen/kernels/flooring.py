@@ -40,7 +40,8 @@ def floor_fields(multiplier: Multiplier, low: Array | int, high: Array | int, st
     """Constants for floor(fma(a, high, fma(a, low, addend))), if it is `scale_double` for every channel.
 
     The sums a lie between `low` and `high`, and the result is then held within `steps`. Both functions rise, so they
-    are equal if they agree on both sides of each step. They can only differ where the real product is very near one.
+    are equal if they agree at both ends and on both sides of each step. They can only differ at a step where the real
+    product is very near one.
     """
     mantissa, exponent, low, high = (np.ravel(each) for each in np.broadcast_arrays(*multiplier, low, high))
     if np.any(exponent > 0) or len(steps) > 256:
@@ -50,7 +51,9 @@ def floor_fields(multiplier: Multiplier, low: Array | int, high: Array | int, st
     slope, tie = mantissa * 2.0 ** (exponent - 31), np.where(exponent < 0, 2.0 ** (exponent - 1), 0)
     channel, sums = _near_steps(slope, tie, steps)
     reached = (sums >= low[channel]) & (sums <= high[channel])
-    channel, sums = channel[reached], sums[reached]
+    # The formula may take a step just inside the range that the product takes outside it.
+    every = np.arange(len(slope))
+    channel, sums = np.concatenate([channel[reached], every, every]), np.concatenate([sums[reached], low, high])
     wanted = np.clip(scale_double(sums, Multiplier(mantissa[channel], exponent[channel])), steps[0], steps[-1])
 
     upper = _down(slope)
@@ -60,7 +63,7 @@ def floor_fields(multiplier: Multiplier, low: Array | int, high: Array | int, st
         "addend": _down(0.5 + tie),
         "negative_addend": _down(0.5 - tie),
     }
-    plain, open_channels = {name: values.copy() for name, values in fields.items()}, np.arange(len(slope))
+    plain, open_channels = {name: values.copy() for name, values in fields.items()}, every
     for shifts, tilt in _NUDGES:
         for name, shift in zip(("addend", "negative_addend"), shifts, strict=True):
             fields[name][open_channels] = _down(plain[name][open_channels] + shift * _ULP)
