@@ -10,6 +10,7 @@ import zlib
 import numpy as np
 import pytest
 from support import bare, oracles
+from support.blocks import random_block
 from support.cli import refusal, succeeds
 from support.native import assert_close, assert_same, model_of, seeds
 from support.shared import model_path
@@ -17,6 +18,7 @@ from support.single_ops import random_inputs
 from support.towers import tower
 
 import snugnet
+from snugnet.codegen import host
 from snugnet.errors import InputError, UnsupportedError
 from snugnet.ir.memory import peak_bytes
 from snugnet.reference import evaluate
@@ -83,6 +85,34 @@ def test_a_block_needs_only_a_few_rows_of_its_wide_tensors(cpu):
     exported = snugnet.export(model_of(INT8_BLOCK), cpu=cpu, prefer="memory")
 
     assert exported.arena_bytes < (7 if cpu == "cortex-m55" else 16) * 40 * 48
+
+
+def test_winograds_patches_are_given_up_only_for_want_of_ram():
+    model = model_of("""
+        x = input : i8[1,32,32,16] q(0.05, 3)
+        w = const random(seed=1) : i8[16,3,3,16] q(0.001, 0)
+        a = conv x w padding=same_upper
+        y = conv a w padding=same_upper
+        return y
+    """)
+    roomy, least = (snugnet.export(model, cpu="x86-64-v3", **goal) for goal in ({"ram": 1 << 20}, {"prefer": "memory"}))
+
+    assert {layer.kernel for layer in roomy.layers} == {"winograd"}
+    assert least.arena_bytes < 32 * 32 * 16 // 2
+
+
+@pytest.mark.skipif(host.best_isa().lanes < 8, reason="this CPU does not run the separable kernel")
+def test_separable_blocks_write_over_their_inputs(tmp_path, monkeypatch):
+    monkeypatch.setattr("snugnet.plan.layers.separable._FEWEST_PROJECTED_PIXELS", 0)
+    cases, tall = [], INT8_BLOCK.replace("40,40", "600,12")
+    for graph in [model_of(tall).graph, *map(random_block, seeds(3))]:
+        inputs = random_inputs(graph, np.random.default_rng(0))
+        exported = snugnet.export(model_of(graph), cpu="host", name=f"block{len(cases)}", io_in_arena=True)
+        cases.append(bare.Case(exported, inputs, evaluate(graph, inputs)))
+
+    for case, result in zip(cases, bare.run(cases, tmp_path), strict=True):
+        assert_same(result.outputs, case.outputs)
+    assert cases[0].exported.arena_bytes < 2 * 600 * 12 * 4
 
 
 def test_layers_that_take_turns_keep_their_own_costs_and_compute_nothing_twice():

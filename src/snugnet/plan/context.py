@@ -22,10 +22,14 @@ from snugnet.reference.quantization import output_bounds
 
 
 class Context:
-    """Unless `specialize` is set, only a tensor's last size may shape a kernel, so that kernels serve all sizes."""
+    """Unless `specialize` is set, only a tensor's last size may shape a kernel, so that kernels serve all sizes.
 
-    def __init__(self, isa: Isa, storage: Storage, chains: Sequence[Chain], specialize: bool) -> None:
+    With `in_bands`, the layers may have to compute a few rows at a time.
+    """
+
+    def __init__(self, isa: Isa, storage: Storage, chains: Sequence[Chain], specialize: bool, in_bands: bool) -> None:
         self.isa = isa
+        self.in_bands = in_bands
         self.stored = storage.stored
         self.blobs: list[Blob] = []
         self.spares: dict[Op, list[Value]] = {}

@@ -32,11 +32,11 @@ class Program:
 
     @classmethod
     def of(
-        cls, graph: Graph, isa: Isa, specialize: bool = True, copied: Collection[Op] = (), fused: bool = True
+        cls, graph: Graph, isa: Isa, specialize: bool = True, copied: Collection[Op] = (), in_bands: bool = False
     ) -> Program:
         """Takes a graph in `kernel_form`. Without `specialize`, the kernels serve other sizes than the graph's too.
 
-        Unless `fused`, no kernel does two convolutions.
+        With `in_bands`, the kernels suit running depth-first: none does two convolutions, or patches of several rows.
         """
         is_open = not all(value.type.is_static for value in graph.inputs)
         for op in graph:
@@ -45,8 +45,8 @@ class Program:
                 raise NeedsFixedShapes
         grouped = [chain for chain in chains(graph) if not isinstance(chain.head, ops.WriteState)]
         storage = Storage(graph, grouped, isa.byte, copied)
-        context = Context(isa, storage, grouped, specialize)
-        layers = lower(grouped, context, fused)
+        context = Context(isa, storage, grouped, specialize, in_bands)
+        layers = lower(grouped, context, fused=not in_bands)
         copies = [
             ops.Identity([value], outputs=[root])
             for value, root in zip(graph.outputs, storage.output_roots, strict=True)

@@ -25,6 +25,8 @@ from snugnet.ir import Array
 
 T = TypeVar("T", Expr, Array)
 _FEWEST_PATCHES = 48
+_WITH_TRANSFORMS = 1.5
+"""Roughly, all the work over that of the products."""
 _NINTH = pow(9, -1, 2**32)
 
 
@@ -100,11 +102,18 @@ class Winograd(Convolution):
         return self._span**2 * self._position_bytes + 64
 
     def _strip_pixels(self, isa: Isa, input_bytes: int) -> int:
-        return max(_FEWEST_PATCHES + 1, 2 * isa.cache_bytes // self._patch_bytes)
+        # An export that is short of RAM asks for less scratch by naming a smaller cache than any real one.
+        fewest = min(_FEWEST_PATCHES + 1, isa.cache_bytes // 256)
+        return max(fewest, 2 * isa.cache_bytes // self._patch_bytes)
 
     def leads(self, numbers: Numbers, items: int) -> dict[str, int]:
         """Its numbers count patches, not rows."""
         return {}
+
+    def share_of_work(self, numbers: Numbers) -> float:
+        """Of a plain convolution's, roughly. It is above 1 where few of a patch's outputs lie in the image."""
+        products = numbers["output_height"] * numbers["output_width"] * self._span**2
+        return _WITH_TRANSFORMS * products / (9 * numbers["image_rows"] * numbers["image_columns"])
 
     def launch(self, isa: Isa, extent: Extent, pitches: Pitches, threads: int) -> Launch:
         (_, height, width), side = extent.output, self._side

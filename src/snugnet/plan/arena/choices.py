@@ -15,6 +15,7 @@ from typing import NamedTuple
 from snugnet.codegen.isa import Isa
 from snugnet.codegen.kernel import ceil_div, round_up
 from snugnet.codegen.kernels.micro.kernel import MicroKernel
+from snugnet.codegen.kernels.winograd import Winograd
 from snugnet.ir import Value
 from snugnet.plan.arena.bands import banded
 from snugnet.plan.arena.depth_first import DepthFirst, Order
@@ -126,6 +127,8 @@ class Choices:
         """`work` stands for kernels that cannot tell, and which squeezing is taken to slow a little."""
         if len(calls) == 1 and isinstance(kernel := calls[0].kernel, MicroKernel):
             return _CALL_INSTRUCTIONS + kernel.instructions(calls[0].numbers, calls[0].items)
+        if len(calls) == 1 and isinstance(kernel := calls[0].kernel, Winograd):
+            work *= kernel.share_of_work(calls[0].numbers)
         return bool(calls) * (_SETUP_INSTRUCTIONS + work * (1 + math.log2(squeeze) / 50))
 
     def _scratch(self, calls: Sequence[Call]) -> int:

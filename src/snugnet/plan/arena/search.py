@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Literal, NamedTuple
 
 from snugnet.codegen.isa import Isa
+from snugnet.codegen.kernels.winograd import Winograd
 from snugnet.errors import UnsupportedError
 from snugnet.ir import Graph, Op, ops
 from snugnet.ir.memory import peak_bytes
@@ -63,9 +64,8 @@ def best_plan(graph: Graph, isa: Isa, goal: Goal) -> CompactPlan:
     if plain.program.fallbacks:
         return plain
     plans = [plain]
-    if depth_first and any(sum(isinstance(op, ops.Conv) for op in layer.ops) > 1 for layer in plain.program.layers):
-        # A kernel with two convolutions would compute the first one's rows anew for each band.
-        plans.append(CompactPlan(Program.of(graph, isa, copied=copied, fused=False), goal.io_in_arena))
+    if depth_first and not _suits_bands(plain):
+        plans.append(CompactPlan(Program.of(graph, isa, copied=copied, in_bands=True), goal.io_in_arena))
     choices = [Choices(plan.schedule, plan.needs, depth_first) for plan in plans]
 
     def packed(candidate: _Candidate) -> CompactPlan:
@@ -108,6 +108,13 @@ def best_plan(graph: Graph, isa: Isa, goal: Goal) -> CompactPlan:
         # Each layer of a chain starts a little before the last, which no estimate of a single layer shows.
         return min(plan, tightest(_thriftier(front[-1])), key=lambda each: each.arena_bytes)
     return plan
+
+
+def _suits_bands(plan: CompactPlan) -> bool:
+    """A kernel with two convolutions, or with Winograd's patches, would compute rows anew for each band."""
+    if any(isinstance(call.kernel, Winograd) for calls in plan.schedule.calls for call in calls):
+        return False
+    return all(sum(isinstance(op, ops.Conv) for op in layer.ops) <= 1 for layer in plan.program.layers)
 
 
 def _front(choices: Sequence[Choices], most: float = math.inf) -> list[_Candidate]:

@@ -32,6 +32,8 @@ def winograd_patches(op: Weighted, factors: Factors, context: Context) -> tuple[
     dot, sizes = isa.dots[-1], [size or _USUAL_SIZE for size in context.known(op.output)[1:-1]]
     if op.groups > 1 or op.input.dtype.itemsize > 1 or min(count, depth) < _FEWEST_CHANNELS or min(sizes) < 3:
         return None
+    if context.in_bands:
+        return None
     if dot.group != 2 or dot.lanes == 1 or isa.compact_weights or (factors.dot != dot and dot.lanes < 8):
         return None
 

@@ -11,11 +11,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from snugnet.codegen.isa import Isa
-from snugnet.codegen.kernel import Frame, Kernel, Launch, ceil_div, even_share, round_up
+from snugnet.codegen.kernel import Frame, Kernel, Launch, Numbers, ceil_div, even_share, round_up
 from snugnet.codegen.kernels.gemm import Block, Gemm
 from snugnet.codegen.kernels.separable.bundles import BLOCK_VECTORS, Bundles, Expansion
 from snugnet.codegen.kernels.separable.taps import Taps
-from snugnet.codegen.kernels.staging import Extent, Stager
+from snugnet.codegen.kernels.staging import Extent, RowSweep, Stager
 from snugnet.codegen.kernels.tiles import Strip, Tiles, sum_rows
 from snugnet.codegen.language import Expr, Index
 
@@ -135,6 +135,17 @@ class Separable(Kernel):
             if gemm.prefetch:
                 numbers[PROJECTION + "prefetch_step"] = gemm.prefetch_step(ceil_div(pixels, gemm.tile_pixels(isa)))
         return Launch(numbers, batch * numbers["row_strips"] * parts, end)
+
+    def leads(self, numbers: Numbers, items: int) -> dict[str, int]:
+        if numbers["row_strips"] > 1 or numbers["parts"] > 1:
+            return {}
+        band, stride = numbers["band"], self.taps.window.strides[1]
+        written = self.output_pitch * (self.projection or self.taps).epilogue.output.type.size
+        # Otherwise one block writes its share of a band before the next has read the band's input.
+        staged = (band - 1) * stride + self._span if self.projection or self._staged_bytes else 0
+        lead = RowSweep(items, band, stride, staged, self.stager.pitch * self.stager.source.size, written).lead(numbers)
+        residual = band * numbers["output_width"] * written
+        return {"input": lead, EXPANSION + "input": lead, PROJECTION + "second": residual}
 
     def _sizes(self, k: Frame) -> tuple[Expr, Index, Index]:
         """The widths of the input and the output, and the bundles of a row."""
