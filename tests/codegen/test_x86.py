@@ -99,3 +99,8 @@ def test_an_emulated_back_end_has_the_originals_tiles_and_weights(name, isa, mon
     assert ours == theirs
     assert [blob.data.tobytes() for blob in programs[0].blobs] == [blob.data.tobytes() for blob in programs[1].blobs]
     checked_session(model.graph, isa=isa)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_code_that_is_made_in_haste_is_right_too(name):
+    checked_session(layer(name).graph, isa=host.best_isa().hasty())

@@ -37,7 +37,7 @@ def new_target_machine(machine: Machine) -> Any:
     return target.create_target_machine(
         machine.cpu,
         machine.features,
-        opt=2,
+        opt=2 if machine.optimised else 0,
         reloc=reloc,
         codemodel="small",
         jit=not machine.triple,

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from snugnet.codegen.isa import Isa
 from snugnet.data import Sample
 from snugnet.errors import UnsupportedError
 from snugnet.ir import Array, Graph, Model, Value, is_quantized
@@ -21,12 +22,19 @@ Probe = tuple[Value, Callable[[Array], Array]]
 _SECONDS_TO_PREPARE = 0.004
 """Of a session, for each operator. Like those of `reference_seconds`, it only has to be of the right order."""
 _LEAST_SECONDS = 0.1
+_LIGHT_MACS = 3e6
+"""For each operator. Below it, a hundred runs gain less from optimised kernels than those take to compile."""
 
 
 def reference_seconds(graph: Graph) -> float:
     """Roughly those of one run in NumPy. An estimate, unlike a clock, makes the same choice every time."""
     cells = sum(known_product(v.shape) * (4 if is_quantized(v) else 1) for op in graph for v in op.outputs)
     return sum(op.macs() for op in graph) / 2e10 + cells / 1.5e8 + len(graph) * 1e-4
+
+
+class _HastySession(Session):
+    def _back_end(self) -> Isa:
+        return super()._back_end().hasty()
 
 
 class Runner:
@@ -60,8 +68,9 @@ class Runner:
         graph = self._graph.copy()
         copies = dict(zip(self._graph.values(), graph.values(), strict=True))
         graph.outputs = [copies[value] for value in self._computed]
+        is_light = sum(op.macs() for op in graph) < _LIGHT_MACS * sum(not op.moves_data for op in graph)
         try:
-            return Session(Model(graph, "torch"))
+            return (_HastySession if is_light else Session)(Model(graph, "torch"))
         except UnsupportedError:
             return None
 

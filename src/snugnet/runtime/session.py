@@ -25,6 +25,7 @@ from snugnet.runtime.workers import Workers
 
 # What only planning needs is imported late, so that a cached image opens quickly.
 if TYPE_CHECKING:
+    from snugnet.codegen.isa import Isa
     from snugnet.ir import Array, DType, Format, Graph, Model
     from snugnet.runtime.arrays import Arrays
     from snugnet.runtime.inspection import LayerTime
@@ -54,7 +55,7 @@ class Session:
         if isinstance(threads, bool) or not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
             raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
         self._arithmetic = arithmetic
-        self._isa = best_isa()
+        self._isa = self._back_end()
         self.threads = int(threads)
         self.isa = self._isa.name
         self._plans: Plans | None = Plans(Origin(model), arithmetic, self._isa, self.threads)
@@ -75,6 +76,9 @@ class Session:
         if outline.stored_shapes is not None:
             self._activate(outline.stored_shapes)
         _sessions.add(self)
+
+    def _back_end(self) -> Isa:
+        return best_isa()
 
     @property
     def stats(self) -> Stats:

@@ -28,6 +28,7 @@ class Machine(NamedTuple):
     cpu: str = ""
     features: str = ""
     abi: str = ""
+    optimised: bool = True
 
 
 _THIS_PROCESS = Machine()
@@ -75,6 +76,10 @@ class Isa:
             word=I64,
             rounds_down=False,
         )
+
+    def hasty(self) -> Isa:
+        """A back end for this CPU whose code takes half as long to make and twice as long to run, or else itself."""
+        return self
 
     def dots_for(self, run: int) -> Sequence[Dot]:
         """Those of `dots` that suit a dense layer whose inputs lie in runs of this length."""

@@ -22,6 +22,10 @@ class X86(Isa):
     def _has(self, feature: str) -> bool:
         return f"+{feature}" in self.machine.features.split(",")
 
+    def hasty(self) -> Isa:
+        """One back end for all, which every machine that runs the tests can try."""
+        return replace(AVX2, machine=AVX2.machine._replace(optimised=False))
+
     def _intrinsic(self, name: str) -> str:
         return f"llvm.x86.avx512.{name}.512" if self.lanes == 16 else f"llvm.x86.avx2.{name}"
 
