@@ -22,6 +22,8 @@ BODIES = {
     "instance norm": "y = InstanceNormalization<epsilon=0.01>(a, <6>, <6>)",
     "layer norm": "t = Transpose<perm=[0,2,3,1]>(a); y = LayerNormalization(t, <6>, <6>)",
     "layer norm of images": "y = LayerNormalization<axis=1>(a, <6,6,5>)",
+    "batch statistics": "b, m, v = BatchNormalization<training_mode=1, momentum=0.6>(a, <6>, <6>, <6>, <6>); "
+    "t = Transpose<perm=[0,2,3,1]>(b); y = Sum(t, m, v)",
     "LRN": "y = LRN<size=5, alpha=0.5, bias=2.0>(a)",
     "embedding": "f = Flatten(a); y = LpNormalization<axis=1>(f)",
     "norms": "b = ReduceL2<axes=[1]>(a); c = ReduceL1<axes=[-1]>(a); d = ReduceSumSquare(a); y = Sum(b, c, d)",

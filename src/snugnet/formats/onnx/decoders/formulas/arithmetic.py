@@ -13,6 +13,7 @@ from snugnet.ir import Value
 from snugnet.ir.builder import Builder
 from snugnet.ir.composed.einsum import einsum
 from snugnet.ir.composed.indexing import compare, select
+from snugnet.ir.composites import channel_affine, standardised
 
 
 @defines("Einsum")
@@ -82,3 +83,19 @@ def _remainder(make: Builder, node: Node) -> Value:
         return make.binary("sub", x, make.binary("mul", make.binary("div", x, divisor), divisor))
     size = make.binary("floor_mod", make.unary("abs", x), make.unary("abs", divisor))
     return make.binary("mul", size, make.unary("sign", x))
+
+
+@defines("BatchNormalization")
+def _batch_norm_in_training(make: Builder, node: Node) -> list[Value]:
+    """PyTorch writes it where a network standardises its weights, as NFNets and BiT do."""
+    if not node.flag("training_mode") or node.rank() < 2:
+        raise NotModelled("it has statistics for each cell, or outputs of an old opset")
+    x, scale, offset, *running = node.operands(0, 1, 2, 3, 4)
+    axes, momentum = [0, *range(2, node.rank())], node.real("momentum", 0.9)
+    deviations = make.binary("sub", x, make.reduce("mean", x, axes))
+    moments = (make.reduce("mean", each, axes, False) for each in (x, make.binary("mul", deviations, deviations)))
+    updated = (
+        make.binary("add", make.scaled(old, momentum), make.scaled(new, 1 - momentum))
+        for old, new in zip(running, moments, strict=True)
+    )
+    return [channel_affine(make, standardised(make, x, axes, node.real("epsilon", 1e-5)), scale, offset), *updated]
