@@ -24,6 +24,7 @@ BODIES = {
     "layer norm of images": "y = LayerNormalization<axis=1>(a, <6,6,5>)",
     "batch statistics": "b, m, v = BatchNormalization<training_mode=1, momentum=0.6>(a, <6>, <6>, <6>, <6>); "
     "t = Transpose<perm=[0,2,3,1]>(b); y = Sum(t, m, v)",
+    "folded patches": "f = Reshape(a, [2,18,10]); y = Col2Im<pads=[1,0,0,1], strides=[2,1]>(f, [4,5], [3,2])",
     "LRN": "y = LRN<size=5, alpha=0.5, bias=2.0>(a)",
     "embedding": "f = Flatten(a); y = LpNormalization<axis=1>(f)",
     "norms": "b = ReduceL2<axes=[1]>(a); c = ReduceL1<axes=[-1]>(a); d = ReduceSumSquare(a); y = Sum(b, c, d)",
@@ -34,7 +35,7 @@ BODIES = {
     "gemm with one bias": "f = Flatten(a); y = Gemm<beta=1.0>(f, <180,4>, <1>)",
     "old softmax": "y = Softmax<axis=1>(a)",
 }
-OPSETS = {"mish": 18, "old softmax": 11}
+OPSETS = {"mish": 18, "folded patches": 18, "old softmax": 11}
 
 
 def model_bytes(name, shape=SHAPE):

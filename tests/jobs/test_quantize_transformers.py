@@ -208,3 +208,28 @@ def test_a_function_without_a_kernel_is_within_two_steps_in_integers(name, oracl
 
     assert not float_operators(result)
     assert np.abs(got - (wanted / y.q.scale + y.q.zero_point).clip(-128, 127)).max() < 2
+
+
+@pytest.mark.parametrize("power", [5, 2.7])
+def test_a_generalised_mean_runs_in_micro_which_has_no_power(power):
+    def pooled(b, x):
+        x = b.linear(x, 16)
+        x = b.binary("pow", x if power == 5 else b.unary("relu", x), power)
+        return b.binary("pow", b.unary("abs", b.reduce("mean", x, [1])), 1 / power)
+
+    model = built(pooled, 12, 16)
+
+    assert decibels(model, quantised(model)) > 24
+
+
+def test_a_quiet_class_token_survives_being_joined_to_loud_patches():
+    def attend(b, x):
+        first = b.layer_norm(b.concat([b.random(1, 1, 16, spread=0.01), b.linear(x, 16)], 1))
+        token = b.linear(b.cut(first, {1: range(1)}), 16, gains=0.02)
+        both = b.binary("mul", b.concat([token, b.layer_norm(x)], 1), b.random(16, mean=4, spread=0.1))
+        stream = b.binary("add", both, b.binary("mul", b.concat([token, x], 1), 0.5))
+        return b.concat([b.layer_norm(b.cut(stream, {1: range(1)})), b.cut(stream, {1: range(1, 13)})], 1)
+
+    model = built(attend, 12, 16)
+
+    assert decibels(model, quantised(model), part=np.s_[:, 0]) > 28

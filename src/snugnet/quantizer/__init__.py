@@ -16,7 +16,7 @@ from snugnet.quantizer import advice
 from snugnet.quantizer.equalise import equalise
 from snugnet.quantizer.float_form import to_float_form
 from snugnet.quantizer.front import front_operators
-from snugnet.quantizer.functions import use_portable_functions
+from snugnet.quantizer.functions import spell_other_powers, use_portable_functions
 from snugnet.quantizer.linear_attention import divide_before_products
 from snugnet.quantizer.noise import Fidelity, layer_noise
 from snugnet.quantizer.parts import Join, output_parts
@@ -121,6 +121,7 @@ def _prepare(
         return kept | wide.difference(front), wide & front, warnings
     wide |= use_inverse_roots(graph, samples, kept)
     if format == "tflite":
+        kept |= spell_other_powers(graph)
         wide |= use_portable_functions(graph, samples, kept, float_ends=not settings.quantized_io)
     return kept, wide, warnings
 

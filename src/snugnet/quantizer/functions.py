@@ -10,7 +10,7 @@ import numpy as np
 from snugnet.data import Sample
 from snugnet.ir import Array, Graph, Op, Value
 from snugnet.ir.builder import Builder
-from snugnet.ir.ops import Softmax, Unary
+from snugnet.ir.ops import Activation, Binary, Softmax, Unary
 from snugnet.passes.engine import Editor, Outcome, apply_rules, rule
 from snugnet.quantizer.roots import WIDEST_RATIO, logarithm
 from snugnet.quantizer.running import probe
@@ -53,6 +53,27 @@ def use_portable_functions(graph: Graph, samples: Sequence[Sample], kept_float: 
 
     apply_rules(graph, [by_portable_functions])
     return gates | (set(graph) - before)
+
+
+def spell_other_powers(graph: Graph) -> set[Op]:
+    """TFLite Micro has no power even in float. Rewrites in place, and gives the operators that stay in float."""
+    before = set(graph)
+    apply_rules(graph, [_power_by_logarithm])
+    return set(graph) - before
+
+
+@rule(Binary)
+def _power_by_logarithm(op: Binary, edit: Editor) -> Outcome:
+    exponent = op.inputs[1].data
+    if op.function != "pow" or op.output.dtype != np.float32 or op.activation is not Activation.NONE:
+        return None
+    if exponent is None or exponent.size != 1 or exponent.item() in (0, 1):
+        return None
+    # An odd power keeps the sign of its base.
+    make, x, is_odd = edit.builder(op), op.input, bool(exponent.item() % 2 == 1)
+    factor = make.constant(exponent - is_odd, np.float32)
+    size = make.unary("exp", make.binary("mul", make.unary("log", make.unary("abs", x)), factor))
+    return make.finish(make.binary("mul", size, x) if is_odd else size)
 
 
 def _top(x: Array) -> Array:

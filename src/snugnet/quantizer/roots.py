@@ -22,7 +22,7 @@ _MOST_FLOORED = 0.02
 
 
 def _operand(op: Op) -> Value | None:
-    position = {"div": 1, "sqrt": 0, "rsqrt": 0, "reciprocal": 0}.get(op.kind)
+    position = {"div": 1, "sqrt": 0, "rsqrt": 0, "reciprocal": 0, "pow": 0}.get(op.kind)
     if position is None or op.output.dtype != np.float32 or op.inputs[position].data is not None:
         return None
     return op.inputs[position]
@@ -44,7 +44,7 @@ def use_inverse_roots(graph: Graph, samples: Sequence[Sample], kept_float: set[O
     suited = {
         op: (float(low), float(high))
         for op, (low, high) in spans.items()
-        if 0 < high < np.inf and (high <= low * WIDEST_RATIO or op.kind == "sqrt")
+        if op.kind != "pow" and 0 < high < np.inf and (high <= low * WIDEST_RATIO or op.kind == "sqrt")
     }
     before, wide = set(graph), {each for op, (value, _) in probes.items() for each in _statistic(value, op)}
 

@@ -13,10 +13,11 @@ import numpy as np
 
 from snugnet.data import Sample
 from snugnet.ir import Array, Graph, Op, Value
-from snugnet.ir.ops import Activation, Binary, ConvTranspose, FullyConnected, Norm, Slice, Transpose, View
+from snugnet.ir.ops import Activation, Binary, Concat, ConvTranspose, FullyConnected, Norm, Slice, Transpose, View
 from snugnet.passes.engine import apply_rules
 from snugnet.passes.operands import Weighted, channel_axis
 from snugnet.quantizer.equalise import has_constant_weights, scale_outputs
+from snugnet.quantizer.ranges import STEPS
 from snugnet.quantizer.running import Probe, by_channel, channel_peaks, probe
 
 _WORTH_TWO_OPERATORS = 1.4
@@ -28,6 +29,7 @@ _GREATEST_GAIN = 1024
 _WORTH_A_PRODUCT = 2
 """By what factor gains must lower the amplitude of the noise on a stream."""
 _UNEVEN_OUTPUT = 16
+_SUMS = ("add", "sub")
 
 
 def smooth(graph: Graph, samples: Sequence[Sample]) -> set[Op]:
@@ -35,13 +37,21 @@ def smooth(graph: Graph, samples: Sequence[Sample]) -> set[Op]:
     norms = [op for op in graph if isinstance(op, Norm)]
     fed = {op: after for op in norms if (after := _layers_after(op, graph))}
     streams = {op: _stream_before(op) for op in norms}
-    branches = {layer: None for sums in streams.values() for add in sums for layer in _layers_before(add, graph)}
-    probes: dict[tuple[str, Op], Probe] = {("moments", op): (op.output, _moments) for op in fed}
-    probes |= {("noise", op): (op.input, partial(_noise_in_8_bits, op)) for op in norms}
+    sums = [op for stream in streams.values() for op in stream if op.kind in _SUMS]
+    branches = {layer: None for add in sums for layer in _layers_before(add, graph)}
+    probes: dict[tuple[str, Op | Value], Probe] = {("moments", op): (op.output, _moments) for op in fed}
+    probes |= {("gain", op): (op.input, partial(_gain_on_noise, op)) for op in norms}
+    carriers = {norm: [norm.input, *(op.output for op in streams[norm])] for norm in norms}
+    probes |= {("width", value): (value, _width) for values in carriers.values() for value in values}
     probes |= {("peaks", op): (op.output, partial(channel_peaks, channel_axis(op))) for op in branches}
     found = probe(graph, samples, probes, "Smoothing channels")
 
-    wide = {add for op in norms if found["noise", op].mean() > _COARSE_STREAM for add in streams[op]}
+    wide: set[Op] = set()
+    for norm in norms:
+        # The norm may read one quiet row of a stream whose others set the step.
+        step = np.max([found["width", value] for value in carriers[norm]], 0) / STEPS
+        if np.mean(step**2 / 12 * found["gain", norm]) > _COARSE_STREAM:
+            wide.update(streams[norm])
     for norm, (tensor, scale, offset, readers) in fed.items():
         _smooth_input(graph, norm, tensor, (scale, offset), readers, found["moments", norm])
     for layer in branches:
@@ -88,15 +98,25 @@ def _spread(graph: Graph, layer: Weighted, gains: Array) -> Op:
 
 
 def _stream_before(norm: Norm) -> list[Op]:
-    """The residual sums that lead to it."""
+    """The residual sums that lead to it, with any constant scales and joins on the way."""
     makers: dict[Op, None] = {}
     pending = [norm.input.producer]
     while pending:
         op = pending.pop()
-        if op is not None and op not in makers and (op.moves_data or op.kind in ("add", "sub")):
+        if (
+            op is not None
+            and op not in makers
+            and (op.moves_data or op.kind in (*_SUMS, "concat") or _scales_a_join(op))
+        ):
             makers[op] = None
             pending += [value.producer for value in op.data_inputs]
     return [op for op in makers if not op.moves_data]
+
+
+def _scales_a_join(op: Op) -> bool:
+    """Elsewhere a layer scale has been folded into its layer."""
+    computed = [value.producer for value in op.inputs if value.data is None]
+    return op.kind == "mul" and len(computed) == 1 and isinstance(computed[0], Concat)
 
 
 def _layers_before(add: Op, graph: Graph) -> list[Weighted]:
@@ -104,11 +124,15 @@ def _layers_before(add: Op, graph: Graph) -> list[Weighted]:
     return [op for op in makers if isinstance(op, Weighted) and _takes_gains(op)]
 
 
-def _noise_in_8_bits(norm: Norm, x: Array) -> Array:
+def _width(x: Array) -> Array:
+    return np.asarray(np.ptp(x))
+
+
+def _gain_on_noise(norm: Norm, x: Array) -> Array:
     spread = x.var(norm.axes) if norm.centred else np.square(x).mean(norm.axes)
-    noise = np.square(np.ptp(x) / 255) / 12 / (spread[spread > 0] + norm.epsilon)
+    gains = 1 / (spread[spread > 0] + norm.epsilon)
     # One quiet row, such as a class token's, may be all that counts.
-    return np.asarray(max(noise.mean(), noise.max() / 4) if noise.size else 0)
+    return np.asarray(max(gains.mean(), gains.max() / 4) if gains.size else 0)
 
 
 def _moments(x: Array) -> Array:

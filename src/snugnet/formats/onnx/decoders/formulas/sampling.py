@@ -1,4 +1,4 @@
-"""Grid sampling, and every Resize that the IR's own does not model."""
+"""Grid sampling, folding patches, and every Resize that the IR's own does not model."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from snugnet.ir import Array, Value, limits
 from snugnet.ir.builder import Builder
 from snugnet.ir.composed import sampling
 from snugnet.ir.composed.indexing import select
+from snugnet.ir.composed.patches import summed_patches, window_places
 
+_LONGEST_FOLDED = 4096
 _CROP = "tf_crop_and_resize"
 _COORDINATES = (
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn",
@@ -32,6 +34,23 @@ def _grid_sample(make: Builder, node: Node) -> Value:
 def _affine_grid(make: Builder, node: Node) -> Value:
     node.shape()
     return sampling.affine_grid(make, node.input(), node.index_list(1)[2:], node.flag("align_corners"))
+
+
+@defines("Col2Im")
+def _from_patches(make: Builder, node: Node) -> Value:
+    node.shape()
+    lengths, kernel, pads = node.index_list(1), node.index_list(2), node.integers("pads", (0,) * 4)
+    strides, dilations = (node.integers(name, (1, 1)) for name in ("strides", "dilations"))
+    if {len(each) for each in (lengths, kernel, strides, dilations, pads[2:])} != {2}:
+        raise NotModelled("its images do not have two axes")
+    if min(*lengths, *kernel, *strides, *dilations) < 1 or min(pads) < 0:
+        node.fail("its sizes must be positive")
+    if max(*lengths, *kernel, *pads, *dilations) > _LONGEST_FOLDED:
+        raise NotModelled(f"a size is beyond the limit of {_LONGEST_FOLDED:,}")
+    rows, columns = (
+        window_places(lengths[n] + pads[n] + pads[n + 2], kernel[n], strides[n], dilations[n]) - pads[n] for n in (0, 1)
+    )
+    return summed_patches(make, node.input(), lengths, rows, columns)
 
 
 class _Axis(NamedTuple):
