@@ -7,7 +7,8 @@ from support.quantising import built, decibels, float_operators, noise, quantise
 
 import snugnet
 from snugnet.formats import to_bytes
-from snugnet.ir import ops
+from snugnet.ir import TensorType, Value, ops
+from snugnet.ir.composed.indexing import compare, select
 from snugnet.ir.composites import mish, norm, standardised
 
 ENDS = ["quantize", "dequantize"]
@@ -99,6 +100,39 @@ def test_a_mask_costs_the_scores_no_range(name):
 
     assert decibels(model, result) > 26
     assert name == "computed" or float_operators(result) == ENDS
+
+
+def given_floats(b, scores, mask):
+    return b.emit(ops.Softmax([b.binary("add", scores, b.reshape(mask, (1, 1, 12)))], axis=2))
+
+
+def given_flags(b, scores, mask):
+    """As the exporters write Hugging Face's default attention."""
+    places = b.constant(np.stack([np.zeros(12), np.arange(12)], -1), np.int32)
+    flags = b.emit(ops.GatherNd([b.cast(mask, bool), places]))
+    shares = given_floats(b, scores, select(b, flags, b.constant(0, "f4"), -np.inf))
+    return select(b, compare(b, "not_equal", shares, shares), 0, shares)
+
+
+@pytest.mark.parametrize(
+    ("weigh", "seen", "hidden"),
+    [(given_floats, np.float32(0), -np.inf), (given_floats, np.float32(0), LEAST), (given_flags, np.int32(1), 0)],
+)
+def test_a_mask_may_be_an_input(weigh, seen, hidden):
+    def attend(b, x):
+        b.graph.inputs.append(mask := Value("mask", TensorType(seen.dtype, (1, 12))))
+        scores = b.emit(ops.MatMul([b.linear(x, 16, gains=0.25), b.linear(x, 16)], transpose_right=True))
+        return b.emit(ops.MatMul([weigh(b, scores, mask), b.linear(x, 16)]))
+
+    model = built(attend, 12, 16)
+    masks = np.where(np.arange(12) < np.arange(4, 12)[:, None], seen, hidden).astype(seen.dtype)
+    samples = [{"x": x[None], "mask": mask[None]} for x, mask in zip(noise(model, 8), masks, strict=True)]
+    result, inputs = quantised(model, samples), list(samples[1].values())
+    (wanted,), (got,) = snugnet.reference.evaluate(model.graph, inputs), oracles.micro(to_bytes(result.model))(inputs)
+
+    assert np.linalg.norm(got - wanted) < 0.04 * np.linalg.norm(wanted)
+    assert float_operators(result).count("dequantize") == 1
+    np.testing.assert_array_equal(snugnet.Session(result.model).run(inputs)[0], got)
 
 
 def test_a_long_even_softmax_takes_16_bits_and_micro_does_not_abort():

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from snugnet.ir import Array, Op, Value
 from snugnet.ir.ops import Binary, Cast, Select, Softmax, Unary
+from snugnet.passes.clamps import clamp_bounds
 from snugnet.passes.engine import Editor, Outcome, rule
 
 MASKED = -2048.0
@@ -22,9 +25,43 @@ def tame_masks(softmax: Softmax, edit: Editor) -> Outcome:
     for op in makers:
         if op is None or len(makers) > _MOST_OPERATORS or not _may_carry_a_mask(op):
             continue
-        if op.output.dtype == np.float32 and (outcome := _tame(op, edit)):
+        if op.output.dtype == np.float32 and (outcome := _tame(op, edit) or _bound_an_input(op, edit)):
             return outcome
         makers += [value.producer for value in op.data_inputs if value.producer not in makers]
+    return None
+
+
+@rule(Select)
+def drop_guard_against_nan(op: Select, edit: Editor) -> Outcome:
+    """Exporters put zeros where a row of minus infinities has given NaN. After `tame_masks` none does."""
+    test, _, shares = op.inputs
+    asks = test.producer
+    is_guard = asks is not None and asks.kind == "not_equal" and asks.inputs == [shares, shares]
+    fits = isinstance(shares.producer, Softmax) and shares.shape == op.output.shape
+    return edit.forward(op.output, shares) if is_guard and fits else None
+
+
+def is_given_mask(value: Value) -> bool:
+    """Whether all that reads this input of the model raises it to `MASKED`, so that it may hold minus infinity."""
+    return bool(value.uses) and all(
+        clamp_bounds(op) == (MASKED, math.inf) or (op.moves_data and all(map(is_given_mask, op.outputs)))
+        for op in value.uses
+    )
+
+
+def _bound_an_input(op: Op, edit: Editor) -> Outcome:
+    """A mask that the model's caller makes."""
+    if op.kind != "add" or any(value.data is not None for value in op.inputs):
+        return None
+    for position, operand in enumerate(op.inputs):
+        source = operand
+        while source.producer is not None and source.producer.moves_data:
+            source = source.producer.input
+        if source in edit.graph.inputs:
+            bounded = Unary([operand], function="clip", alpha=MASKED, beta=math.inf, rounding=op.rounding)
+            inputs = list(op.inputs)
+            inputs[position] = edit.emit(bounded, f"{operand.name}_masked", before=op)
+            return edit.update(op, inputs=inputs)
     return None
 
 

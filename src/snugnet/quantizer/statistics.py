@@ -16,7 +16,7 @@ from snugnet.ir.ops import Conv, FullyConnected, Norm, Softmax
 from snugnet.passes.operands import Weighted
 from snugnet.progress import track
 from snugnet.quantizer.histogram import Histogram
-from snugnet.quantizer.masks import MASKED
+from snugnet.quantizer.masks import MASKED, is_given_mask
 from snugnet.quantizer.norms import RowSpread
 from snugnet.quantizer.rounding import WindowCovariance, is_worth_it
 from snugnet.quantizer.running import Runner, float_tensors
@@ -55,9 +55,10 @@ class Statistics:
 
 
 def checked(graph: Graph, samples: Iterable[Sample]) -> Iterator[Sample]:
+    masks = [value for value in graph.inputs if is_given_mask(value)]
     for sample in samples:
         for value, array in zip(graph.inputs, sample.arrays, strict=True):
-            if array.dtype.kind == "f" and not np.isfinite(array).all():
+            if array.dtype.kind == "f" and not (array < np.inf if value in masks else np.isfinite(array)).all():
                 raise InputError(f"{sample.origin} holds numbers that are not finite, for input {value.name!r}")
             if not array.size:
                 raise InputError(f"{sample.origin} is empty, for input {value.name!r}")

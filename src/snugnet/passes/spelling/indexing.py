@@ -1,16 +1,19 @@
-"""Ranking and scattering in the forms that TFLite has."""
+"""Ranking, gathering and scattering in the forms that TFLite has."""
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from snugnet.ir import is_quantized, ops
+from snugnet.ir import Value, is_quantized, ops
 from snugnet.ir.composed.indexing import compare, select
 from snugnet.ir.orders import inverse
 from snugnet.passes.engine import Declined, Editor, Outcome, Rule, rule
 from snugnet.passes.spectra import spell_fourier
+from snugnet.reference import evaluate_op
 
 
 @rule(ops.TopK)
@@ -77,6 +80,21 @@ def divide_narrow_indices(op: ops.Binary, edit: Editor) -> Outcome:
     return make.finish(make.cast(quotient, np.int64))
 
 
+@rule(ops.Gather, ops.GatherNd)
+def reshape_flags(op: ops.Gather | ops.GatherNd, edit: Editor) -> Outcome:
+    """Hugging Face's models pick every cell of a mask in its order, and TFLite Micro gathers no booleans."""
+    x, indices = op.input, op.inputs[1].data
+    if x.dtype != bool or indices is None or not (x.type.is_static and op.output.type.is_static):
+        return None
+    if (count := math.prod(x.sizes)) != math.prod(op.output.sizes):
+        return None
+    numbered = Value.constant(x.name, np.arange(count).reshape(x.sizes))
+    places = Value(op.output.name, replace(op.output.type, dtype=numbered.dtype))
+    (picked,) = evaluate_op(op.clone([numbered, op.inputs[1]], outputs=[places]), [numbered.array, indices])
+    is_in_order = np.array_equal(picked.ravel(), numbered.array.ravel())
+    return edit.replace(op, ops.Reshape([x], shape=op.output.sizes)) if is_in_order else None
+
+
 @rule(ops.NonMaxSuppression)
 def explain_suppression(op: ops.NonMaxSuppression, edit: Editor) -> Outcome:
     return Declined("its output has no fixed size; --outputs ends the model before it")
@@ -87,6 +105,7 @@ INDEXING_RULES: list[Rule[Any]] = [
     plain_top_k,
     scatter_onto_zeros,
     divide_narrow_indices,
+    reshape_flags,
     explain_suppression,
     spell_fourier,
 ]
