@@ -11,6 +11,7 @@ from support.guard_pages import run_guarded
 from support.native import assert_same, checked_session, model_of, noise, open_session, seeds
 from support.planned import WIDE
 
+from snugnet.codegen import host
 from snugnet.plan.planner import Planner
 
 
@@ -58,3 +59,16 @@ def test_an_inverted_residual_block_is_one_call(isa):
     [routine] = planner.image(((1, 28, 28, 16),), 1, model.copy).routines
     assert routine.kernel.name == "pointwise_depthwise_pointwise"
     assert not planner.general[0].lifetimes
+
+
+@pytest.mark.skipif(host.best_isa().lanes < 8, reason="this CPU does not run the separable kernel")
+def test_a_dilation_wider_than_an_open_image_takes_one_ring():
+    graph = model_of("""
+        x = input : i8[1,12,12,320] q(0.1, 3)
+        d = const random(seed=1) : i8[320,3,3,1] q(0.001, 0)
+        y = conv x d groups=320 dilations=(36,36) padding=same_upper : q(0.02, 0)
+        return y
+    """).graph
+    inputs = noise(open_session(graph))
+    variants.open_sizes(graph, [(1, 0, 0, 320)])
+    assert checked_session(graph, inputs).stats.arena_bytes < 8 * inputs[0].size

@@ -105,6 +105,9 @@ class Separable(Kernel):
         band = even_share(
             rows, room // (stride * width * self.stager.pixel_bytes + output_width * self._filtered_bytes), 1
         )
+        if self.taps.window.dilations[1] > 1 and span > height:
+            # Between bands, every block would keep a ring that is larger than its share of the image.
+            band = rows
 
         bundles = self.taps.row_bundles(width, output_width)
         end = ring = round_up(span * bundles * self._block.size, _LINE)
