@@ -72,3 +72,17 @@ def test_a_dilation_wider_than_an_open_image_takes_one_ring():
     inputs = noise(open_session(graph))
     variants.open_sizes(graph, [(1, 0, 0, 320)])
     assert checked_session(graph, inputs).stats.arena_bytes < 8 * inputs[0].size
+
+
+def test_a_long_sound_takes_little_scratch_and_all_threads():
+    model = model_of("""
+        x = input : i8[1,160000,16] q(0.1, 3)
+        w = const random(seed=1) : i8[64,1,16] q(0.01, 0)
+        wide = conv x w strides=(1,) activation=relu : q(0.3, -128)
+        d = const random(seed=2) : i8[64,5,1] q(0.01, 0)
+        y = conv wide d groups=64 strides=(1,) padding=same_upper : q(0.6, 0)
+        return y
+    """)
+    image = Planner.of(model, None, WIDE["avx2"]).image(((1, 160000, 16),), 2, model.copy)
+    assert image.arena_bytes < 256 << 10
+    assert [call.threads for call in image.calls] == [2]

@@ -136,6 +136,8 @@ class Bilinear(Kernel):
 class Sixteenths(Bilinear):
     """For bytes and weights in whole sixteenths. No method then rounds before its end, so only their ties differ."""
 
+    keeps_rows: bool = True
+
     @property
     def name(self) -> str:
         return "bilinear"
@@ -149,10 +151,6 @@ class Sixteenths(Bilinear):
 
     def _ends(self, corners: Sequence[Expr], right: Expr) -> list[Expr]:
         return [(low << 4) + (high - low) * right for low, high in (corners[:2], corners[2:])]
-
-    def _blend(self, k: Frame, corners: Sequence[Expr], down: Expr, right: Expr) -> Expr:
-        top, bottom = self._ends(corners, right)
-        return self._between_rows(k, top, bottom - top, down)
 
     def _between_rows(self, k: Frame, top: Expr, rise: Expr, down: Expr) -> Expr:
         total = (top << 4) + rise * down

@@ -84,7 +84,7 @@ def _linear(op: ops.Resize, context: Context) -> Sizer:
     )
     narrow = None
     if keeps_rows and kernel.source.bits == 8 and (not in_float or op.input.quant == op.output.quant):
-        narrow = Sixteenths(kernel.source, kernel.original, output, kernel.channels, method, keeps_rows=True)
+        narrow = Sixteenths(kernel.source, kernel.original, output, kernel.channels, method)
     return _Linear(op, kernel, context.ends(op), numbers, narrow)
 
 
@@ -106,17 +106,18 @@ class _Linear:
             "columns": self._table(last, width, columns, pixel),
         }
         if self.narrow is not None:
-            weights = [table[:, 2] for table in tables.values()]
-            parts = [
-                w / 2**resize.WEIGHT_BITS * 16 if kernel.method == "fixed" else w.view(np.float32) * 16 for w in weights
-            ]
-            if not any(np.any(part % 1) for part in parts):
+            weights = {name: self._in_sixteenths(table[:, 2]) for name, table in tables.items()}
+            if not any(np.any(each % 1) for each in weights.values()):
                 kernel = self.narrow
-                weights[0][:], weights[1][:] = parts
+                for name, table in tables.items():
+                    table[:, 2] = weights[name]
         pointers = self.pointers | {name: Place(Blob(table)) for name, table in tables.items()}
         numbers = self.numbers | {"output_height": rows, "output_width": columns, "image_bytes": height * width * pixel}
         threads = sizing.threads_for(6 * math.prod(target) // min(sizing.isa.lanes, kernel.channels))
         return [Call(kernel, pointers, numbers, source[0] * rows, kernel.scratch_bytes(columns), threads)]
+
+    def _in_sixteenths(self, weights: Array) -> Array:
+        return 16 * (weights / 2**resize.WEIGHT_BITS if self.kernel.method == "fixed" else weights.view(np.float32))
 
     def _table(self, axis: int, size: int, grown: int, pitch: int) -> Array:
         if axis < 0:

@@ -25,6 +25,7 @@ from snugnet.reference.quantization import uses_fixed_point
 _MOST_IDLE_LANES = 1.35
 _MOST_COLUMN_TAPS = 9
 _FEWEST_COLUMNS = 4
+_LONG_ROW, _FEWEST_LONG_ROWS = 256, 16
 _GATHERING_PRODUCTS = 3
 """What it costs to write a vector of bytes and read it back as bundles."""
 _FEWEST_PROJECTED_PIXELS = 100
@@ -49,10 +50,13 @@ def suits_bundles(op: Op, context: Context) -> bool:
     isa = context.isa
     if isa.lanes < 8 or isa.scarce_memory or not (has_kernel(op) and isinstance(op, ops.Conv) and is_depthwise(op)):
         return False
-    channels, width = op.filter_shape[0], _known_size(op, context)[1]
+    channels, (height, width) = op.filter_shape[0], _known_size(op, context)
     if channels != op.groups or round_up(channels, isa.lanes) > _MOST_IDLE_LANES * channels:
         return False
     if op.kernel[-1] > _MOST_COLUMN_TAPS or (width or _FEWEST_COLUMNS) < _FEWEST_COLUMNS:
+        return False
+    # Rows are not cut, so a sound's one long row would fill scratch and leave the other threads idle.
+    if height is not None and height < _FEWEST_LONG_ROWS and (width is None or width > _LONG_ROW):
         return False
     return _left_padding(op, context) is not None and _factors(op, context).dot.total == I32
 
