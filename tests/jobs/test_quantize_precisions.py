@@ -100,6 +100,11 @@ def test_a_loud_part_neither_drowns_nor_hides_a_quiet_one(function, shape):
     assert any("poor" in line for line in shared.report.warnings)
 
 
+def test_a_failed_min_snr_names_the_shared_scale():
+    with pytest.raises(SnugnetError, match=r"below 20.*joins parts of very different size"):
+        quantised(built(detector, 3, 6, 6), quantized_io=True, min_snr=20)
+
+
 MEAN, SPREAD = np.float32([20, 60, 1013, 0]), np.float32([8, 15, 10, 0.5])
 
 

@@ -132,7 +132,9 @@ def test_a_mask_may_be_an_input(weigh, seen, hidden):
 
     assert np.linalg.norm(got - wanted) < 0.04 * np.linalg.norm(wanted)
     assert float_operators(result).count("dequantize") == 1
-    np.testing.assert_array_equal(snugnet.Session(result.model).run(inputs)[0], got)
+    with snugnet.Session(result.model) as session:
+        np.testing.assert_array_equal(session.run(inputs)[0], got)
+        assert not session.fallbacks
 
 
 def test_a_long_even_softmax_takes_16_bits_and_micro_does_not_abort():

@@ -78,7 +78,7 @@ def calibrate(model: Model, data: Source, format: Format, settings: Settings) ->
     if recurrent:
         fidelity = Fidelity.of(result, statistics.held, search.parts)
     if settings.min_snr is not None and (problem := advice.shortfall(fidelity, settings.min_snr, layers, settings)):
-        raise VerificationError(f"nothing is written, as {problem}")
+        raise VerificationError(". Also, ".join([f"nothing is written, as {problem}", *warnings]))
     if settings.min_snr is None and (problem := advice.shortfall(fidelity, advice.POOR_DB, layers, settings)):
         warnings.append(f"the quantised model is poor: {problem}")
     summary = QuantizationSummary(

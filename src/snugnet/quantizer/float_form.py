@@ -19,7 +19,7 @@ from snugnet.passes.pipeline import Pipeline, edits, rules
 from snugnet.passes.redundancy import merge_twins
 from snugnet.passes.shuffles import SHUFFLE_RULES
 from snugnet.passes.spelling.functions import spell_power
-from snugnet.quantizer.masks import drop_guard_against_nan, tame_masks
+from snugnet.quantizer.masks import drop_guard_against_nan, flags_by_comparing, tame_masks
 from snugnet.reference.quantization import dequantize
 
 
@@ -32,7 +32,7 @@ def to_float_form(graph: Graph, dialect: Format) -> None:
     stages = (
         edits(_dequantise_weights),
         rules("whole functions", [*CONSTANT_RULES, *NORM_RULES, recognise_unit_length, recognise_tanh_gelu]),
-        rules("masks", [*CONSTANT_RULES, tame_masks, drop_guard_against_nan]),
+        rules("masks", [*CONSTANT_RULES, tame_masks, drop_guard_against_nan, flags_by_comparing]),
         rules("fold", folding),
         rules("as products", [as_product, spell_power, scale_before_copying, scale_a_factor, *FUSION_RULES]),
     )

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from snugnet.ir import Array, Op, Value
+from snugnet.ir.composed.indexing import compare
 from snugnet.ir.ops import Binary, Cast, Select, Softmax, Unary
 from snugnet.passes.clamps import clamp_bounds
 from snugnet.passes.engine import Editor, Outcome, rule
@@ -39,6 +40,14 @@ def drop_guard_against_nan(op: Select, edit: Editor) -> Outcome:
     is_guard = asks is not None and asks.kind == "not_equal" and asks.inputs == [shares, shares]
     fits = isinstance(shares.producer, Softmax) and shares.shape == op.output.shape
     return edit.forward(op.output, shares) if is_guard and fits else None
+
+
+@rule(Cast)
+def flags_by_comparing(op: Cast, edit: Editor) -> Outcome:
+    """A mask of ones and zeros. TFLite Micro and an export compare integers that they cannot cast."""
+    if op.output.dtype != bool or op.input.dtype not in (np.int32, np.int64) or op.input.quant:
+        return None
+    return edit.finish(op, compare(edit.make, "not_equal", op.input, 0))
 
 
 def is_given_mask(value: Value) -> bool:
