@@ -10,7 +10,8 @@ import numpy as np
 from snugnet.errors import ModelError
 from snugnet.ir import ops
 from snugnet.ir.builder import Builder
-from snugnet.ir.value import Array, Value
+from snugnet.ir.types import Array
+from snugnet.ir.value import Value
 
 
 def window_places(length: int, size: int, step: int, dilation: int = 1) -> Array:
