@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from support import variants
 from support.guard_pages import run_guarded
-from support.native import assert_same, checked_session, model_of, noise
+from support.native import BACK_ENDS, assert_same, checked_session, model_of, noise
 from support.planned import kernels_of
 
-from snugnet.codegen import host
 from snugnet.codegen.kernels.resize import Sixteenths
 from snugnet.codegen.kernels.softmax import TwoClasses
 
@@ -38,7 +37,7 @@ def test_resizing_takes_16_bits_only_for_weights_in_sixteenths(kind, rounding, s
         limits = np.iinfo(image.dtype)
         image[0] = np.where(image[0] % 2, limits.max, limits.min)
         checked_session(model.graph, [image])
-        for outputs in run_guarded(model.graph, [image], host.best_isa(), threads=3):
+        for outputs in run_guarded(model.graph, [image], BACK_ENDS[0], threads=3):
             assert_same(outputs, session.run([image]))
 
 

@@ -12,6 +12,7 @@ from support.native import assert_same, checked_session, model_of, noise, open_s
 from support.planned import WIDE
 
 from snugnet.codegen import host
+from snugnet.codegen.isa import x86
 from snugnet.plan.planner import Planner
 
 
@@ -83,6 +84,6 @@ def test_a_long_sound_takes_little_scratch_and_all_threads():
         y = conv wide d groups=64 strides=(1,) padding=same_upper : q(0.6, 0)
         return y
     """)
-    image = Planner.of(model, None, WIDE["avx2"]).image(((1, 160000, 16),), 2, model.copy)
+    image = Planner.of(model, None, x86.AVX2).image(((1, 160000, 16),), 2, model.copy)
     assert image.arena_bytes < 256 << 10
     assert [call.threads for call in image.calls] == [2]

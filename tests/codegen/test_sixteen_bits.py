@@ -6,7 +6,6 @@ from support import oracles
 from support.guard_pages import run_guarded
 from support.native import ARM_TILES, BACK_ENDS, assert_same, checked_session, model_of, name_of, noise, seeds
 
-from snugnet.codegen import host
 from snugnet.codegen.language import I32
 from snugnet.formats import to_bytes
 from snugnet.plan.planner import Planner
@@ -92,8 +91,8 @@ def test_sums_within_32_bits_are_rounded_in_32_bits(rounding):
             return y
         """)
         model.graph.ops[0].bias.data = (rng.uniform(-9999, 9999, 16) / np.maximum(scales, 1e-5)).astype(np.int64)
-        assert "wide" not in image_of(model, host.best_isa()).routines[-1].kernel.gemm.epilogue.scaling.method
-        check(model, noise(checked_session(model.graph), seed=seed), host.best_isa(), micro=rounding == "integer")
+        assert "wide" not in image_of(model, BACK_ENDS[0]).routines[-1].kernel.gemm.epilogue.scaling.method
+        check(model, noise(checked_session(model.graph), seed=seed), BACK_ENDS[0], micro=rounding == "integer")
 
 
 @pytest.mark.parametrize("rounding", ["integer", "float"])
@@ -128,5 +127,5 @@ def test_functions_take_no_table_of_every_value(function, micro, rounding):
             y = {function} rounding={rounding} : q({second if seed % 3 else first}, {zeros[1]})
             return y
         """)
-        assert len(image_of(model, host.best_isa()).constants) < 2048
-        check(model, [EVERY_VALUE], host.best_isa(), micro and rounding == "integer" and not zeros.any())
+        assert len(image_of(model, BACK_ENDS[0]).constants) < 2048
+        check(model, [EVERY_VALUE], BACK_ENDS[0], micro and rounding == "integer" and not zeros.any())
