@@ -269,3 +269,16 @@ def test_a_quiet_class_token_survives_being_joined_to_loud_patches():
     model = built(attend, 12, 16)
 
     assert decibels(model, quantised(model), part=np.s_[:, 0]) > 28
+
+
+def test_keys_that_heads_share_are_repeated_on_the_npu():
+    def grouped(b, x):
+        keys = b.emit(ops.Expand([b.reshape(b.linear(x, 8), (1, 2, 1, 6, 8))], shape=(2, 2, 3, 6, 8)))
+        return b.linear(b.reshape(keys, (12, 6, 8)), 8)
+
+    model = built(grouped, 12, 16)
+    plain, fitted = (quantised(model, quantized_io=True, **each).model for each in ({}, {"target": "ethos-u55-128"}))
+    x = np.random.default_rng(0).integers(-128, 128, (1, 12, 16), np.int8)
+
+    assert ["expand" in {op.kind for op in each.graph} for each in (plain, fitted)] == [True, False]
+    np.testing.assert_array_equal(*(oracles.micro(to_bytes(each))([x]) for each in (plain, fitted)))

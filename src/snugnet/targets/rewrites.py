@@ -79,6 +79,7 @@ REWRITES = [
     Rewrite(movement.transpose_blocks),
     Rewrite(transpose_batch_blocks),
     Rewrite(movement.repeat_cells),
+    Rewrite(movement.broadcast_by_joining),
     Rewrite(movement.resize_batch_as_channels),
     Rewrite(movement.drop_idle_resize),
     Rewrite(movement.transpose_in_steps, _always),

@@ -8,6 +8,7 @@ from snugnet.ir import Op, Value
 from snugnet.ir.ops import (
     ArgReduce,
     DepthToSpace,
+    Expand,
     Reshape,
     Resize,
     SpaceToDepth,
@@ -152,3 +153,19 @@ def reshape_before_arg_reduce(op: Reshape, edit: Editor) -> Outcome:
         return None
     source = edit.make.as_shape(arg.input, (*op.output.sizes, arg.input.sizes[-1]))
     return edit.replace(op, arg.clone([source], axis=len(op.output.sizes), keep_dims=False))
+
+
+@rule(Expand)
+def broadcast_by_joining(op: Expand, edit: Editor) -> Outcome:
+    """As where several heads of attention share their keys. Each axis is joined in a view of three."""
+    if not is_fixed(op) or not keeps_quant(op) or op.input.dtype.kind not in "iu":
+        return None
+    wanted, result = op.output.sizes, op.input
+    given = (1,) * (len(wanted) - len(result.sizes)) + result.sizes
+    grown = [axis for axis, size in enumerate(wanted) if size != given[axis]]
+    if sum(wanted[axis] for axis in grown) > MOST_PIECES:
+        return Declined(f"it would join more than {MOST_PIECES} copies")
+    for axis in grown:
+        flat = edit.make.as_shape(result, (math.prod(wanted[:axis]), 1, math.prod(given[axis + 1 :])))
+        result = joined(edit, [flat] * wanted[axis], 1)
+    return edit.finish(op, edit.make.as_shape(result, wanted))
