@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from snugnet.targets.target import Target as Target
     from snugnet.verification.verdict import Verification as Verification
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "Model": "ir",
