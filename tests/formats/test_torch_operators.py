@@ -136,6 +136,13 @@ FUNCTIONS = {
         lambda x: torch.hstack([x, x]) + torch.vstack([x[0], x[1]]), lambda x: x + torch.linspace(-1, 2, 10),
         lambda x: x * torch.eye(9, 10), lambda x: torch.broadcast_tensors(x[:, :1], x[0])[0],
     ]),
+    "formulas at their edges": (IMAGE, [
+        lambda x: x.relu().reciprocal().log1p(), lambda x: (x * 3).long().trunc(), lambda x: (x * 3).long().logit(),
+        lambda x: (x * 3).long().logsumexp(1), lambda x: (x > 0).isinf(), lambda x: (x > 0).isfinite(),
+        lambda x: torch.linalg.norm(x, dim=1, dtype=torch.float64),
+        lambda x: x[0, 0, 0, 0] + torch.linspace(0, 15, 12, dtype=torch.long),
+        lambda x: x[0, 0, 0, 0] + torch.linspace(0, 61, 8, dtype=torch.long),
+    ]),
     "patches": (IMAGE, [
         lambda x: x.unfold(2, 4, 2), lambda x: x.unfold(1, 2, 2), lambda x: F.unfold(x, (3, 2), stride=(3, 2)),
         lambda x: F.unfold(x[0], 3, (1, 2), (1, 2), 2), lambda x: F.fold(x.flatten(2), (18, 20), 2, stride=2),

@@ -126,6 +126,14 @@ def test_a_list_may_follow_its_folder_and_leave_out_suffixes(tmp_path, text):
     assert (scores.count, scores.top1, scores.unreadable) == (3, 1, ())
 
 
+@pytest.mark.parametrize("spelling", [".3f", ".18e"])
+def test_labels_that_were_saved_as_floats_keep_their_order(tmp_path, spelling):
+    for number, row in enumerate(np.eye(12, dtype=np.float32)):
+        np.save(tmp_path / f"{number}.npy", row[None])
+    (tmp_path / "list.csv").write_text("".join(f"{number}.npy,{number:{spelling}}\n" for number in range(12)))
+    assert snugnet.evaluate(echo("1,12"), tmp_path / "list.csv").top1 == 1
+
+
 def test_a_stem_that_two_files_share_is_not_guessed(tmp_path):
     for name, colour in (("a.png", 0), ("b.png", 1), ("b.bmp", 2)):
         paint(tmp_path / "photos" / name, colour)

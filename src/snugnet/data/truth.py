@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ UNSCORED = -1
 
 _NUMBER = re.compile(r"([+-]?\d{1,9})(?:[.,](?!000$)0*)?")
 """Three zeros could be thousands."""
+_DECIMAL = re.compile(r"[+-]?\d{1,9}[.,]\d+(?:e[+-]?\d\d?)?", re.IGNORECASE)
 _SYNSET = re.compile(r"(n\d{8})\b\W*(.*)")
 _VOID = 255
 
@@ -35,7 +36,8 @@ class ClassIndex:
         keys = {_key(text): text for text in reversed(list(texts))}
         named = sum(key in self._by_name for key in keys)
         self._numbers_are_names = bool(keys) and named == len(keys)
-        if not named and not all(map(_NUMBER.fullmatch, texts)):
+        self._decimals = _whole_decimals(texts)
+        if not named and not self._decimals and not all(map(_NUMBER.fullmatch, texts)):
             self._number_in_order(sorted(keys.values()))
         for text, origin in texts.items():
             self.of(text, origin)
@@ -70,7 +72,7 @@ class ClassIndex:
         raise InputError(f"the label of {origin} is {what}, and not a class's number, its name or a one-hot vector")
 
     def _of_text(self, text: str, origin: str) -> int:
-        number = _NUMBER.fullmatch(text.strip())
+        number = _NUMBER.fullmatch(self._decimals.get(text, text).strip())
         if number and not self._numbers_are_names:
             return self._of_number(int(number[1]), origin)
         found = self._by_name.get(_key(text), [])
@@ -86,6 +88,12 @@ class ClassIndex:
             hint = "; if the labels count from 1, give --label-offset -1" if index == self._count else ""
             raise InputError(f"{origin} has class {index}, but the model's are 0 to {self._count - 1}{hint}")
         return index
+
+
+def _whole_decimals(texts: Iterable[str]) -> dict[str, str]:
+    """Plain spellings, if all are whole numbers in a format such as %.3f or %e. As names, 10 would come before 2."""
+    numbers = {text: float(text.replace(",", ".")) if _DECIMAL.fullmatch(text) else 0.5 for text in texts}
+    return {text: f"{x:.0f}" for text, x in numbers.items()} if all(x.is_integer() for x in numbers.values()) else {}
 
 
 def _key(name: str) -> str:

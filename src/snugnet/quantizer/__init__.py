@@ -44,7 +44,7 @@ def calibrate(model: Model, data: Source, format: Format, settings: Settings) ->
     graph = model.graph
     graph.freeze_defaults()
     original = graph.copy()
-    to_float_form(graph, format if format == model.format else "torch")
+    has_masks = to_float_form(graph, format if format == model.format else "torch")
     samples = checked(graph, read_samples(data, graph.inputs, settings.preprocessing))
     first = [Sample(each.origin, [array.copy() for array in each.arrays]) for each in islice(samples, _TO_PREPARE)]
     kept, wide, warnings = _prepare(graph, first, format, settings)
@@ -52,7 +52,7 @@ def calibrate(model: Model, data: Source, format: Format, settings: Settings) ->
     kept |= recurrent
     thorough = settings.precision != "int8" or settings.weight_bits == 4
     statistics = observe(graph, chain(first, samples), len(first), thorough)
-    if wide or any(op.kind in ("norm", "mat_mul") for op in graph):
+    if has_masks or wide or any(op.kind in ("norm", "mat_mul") for op in graph):
         # Masks, divisors and functions have been given bounds, whose cost must count as noise.
         statistics.held = _run_again(original, statistics.held)
     if format == "tflite":

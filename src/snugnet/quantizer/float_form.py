@@ -23,8 +23,11 @@ from snugnet.quantizer.masks import drop_guard_against_nan, flags_by_comparing, 
 from snugnet.reference.quantization import dequantize
 
 
-def to_float_form(graph: Graph, dialect: Format) -> None:
-    """Fold constants, pads, batch norms and activations in place, so that no tensor between them is rounded."""
+def to_float_form(graph: Graph, dialect: Format) -> bool:
+    """Fold constants, pads, batch norms and activations in place, so that no tensor between them is rounded.
+
+    Gives whether a mask was bounded, which may change the outputs.
+    """
     if any(is_quantized(value) for op in graph for value in op.outputs):
         raise InputError("the model is already quantised; to change its format, use convert without calibration")
     folding = [*CONSTANT_RULES, *pad_rules(Dialect.of(dialect)), *FUSION_RULES, *SHUFFLE_RULES, merge_twins]
@@ -36,7 +39,8 @@ def to_float_form(graph: Graph, dialect: Format) -> None:
         rules("fold", folding),
         rules("as products", [as_product, spell_power, scale_before_copying, scale_a_factor, *FUSION_RULES]),
     )
-    Pipeline("float form", (*stages, edits(_refuse_what_cannot_be_calibrated))).run(graph)
+    trace = Pipeline("float form", (*stages, edits(_refuse_what_cannot_be_calibrated))).run(graph)
+    return any(event.rule in (tame_masks.name, drop_guard_against_nan.name) for event in trace.applied)
 
 
 def _dequantise_weights(graph: Graph) -> None:

@@ -15,6 +15,8 @@ from snugnet.passes.engine import Editor, Outcome, rule
 MASKED = -2048.0
 """What a mask adds to a score. It is far beyond real scores, and the sum saturates at the end of their range."""
 _MOST_OPERATORS = 32
+_LEAST_GAIN = 1 / 64
+"""Of the factors between a mask and its softmax. Before smaller ones, `MASKED` may be a real score."""
 
 
 @rule(Softmax)
@@ -22,14 +24,20 @@ def tame_masks(softmax: Softmax, edit: Editor) -> Outcome:
     """Make every mask before a softmax the sum with a tensor of zeros and `MASKED`."""
     if softmax.log or softmax.beta < 1 / 8:
         return None
-    makers = [softmax.input.producer]
-    for op in makers:
-        if op is None or len(makers) > _MOST_OPERATORS or not _may_carry_a_mask(op):
+    makers, gains = [softmax.input.producer], [softmax.beta]
+    for op, gain in zip(makers, gains, strict=True):
+        if op is None or gain < _LEAST_GAIN or len(makers) > _MOST_OPERATORS or not _may_carry_a_mask(op):
             continue
         if op.output.dtype == np.float32 and (outcome := _tame(op, edit) or _bound_an_input(op, edit)):
             return outcome
         makers += [value.producer for value in op.data_inputs if value.producer not in makers]
+        gains += [gain * _factor(op)] * (len(makers) - len(gains))
     return None
+
+
+def _factor(op: Op) -> float:
+    constants = [value.data for value in op.inputs if value.data is not None and value.data.size]
+    return float(constants[0].max()) if op.kind == "mul" and constants else 1
 
 
 @rule(Select)

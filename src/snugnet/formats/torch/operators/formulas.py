@@ -10,7 +10,8 @@ from string import ascii_letters
 import numpy as np
 
 from snugnet.errors import UnsupportedError
-from snugnet.formats.torch.converters import Region, Term, TorchBuilder, axes_of, axis_of, converts, shape_of
+from snugnet.formats.torch.archive import dtype_of
+from snugnet.formats.torch.converters import Region, Term, TorchBuilder, axes_of, axis_of, converts, fixed, shape_of
 from snugnet.formats.torch.operators import arithmetic
 from snugnet.formats.torch.operators.arithmetic import Dims, add, compare, norm, real_unary, reduce, where
 from snugnet.formats.torch.operators.movement import cat, squeeze, unsqueeze
@@ -20,19 +21,25 @@ from snugnet.ir.composed.einsum import einsum
 _exp, _log = partial(real_unary, "exp"), partial(real_unary, "log")
 
 
+def _floats(b: TorchBuilder, x: Value) -> Value:
+    return x if x.dtype.kind == "f" else b.cast(x, np.float32)
+
+
 def _log1p(b: TorchBuilder, x: Value) -> Value:
     """The second term gives back what the sum with 1 has rounded away."""
-    total = b.binary("add", x, 1.0)
-    lost = b.binary("sub", x, b.binary("sub", total, 1))
+    total, small = b.binary("add", x, 1.0), b.binary("minimum", x, 1.0)
+    lost = b.binary("sub", small, b.binary("sub", b.binary("minimum", total, 2), 1))
     return b.binary("add", _log(b, total), b.binary("div", lost, b.binary("maximum", total, 0.5)))
 
 
 def _truncated(b: TorchBuilder, x: Value) -> Value:
+    if x.dtype.kind != "f":
+        return x
     return where(b, compare("less", b, x, 0), b.unary("ceil", x), b.unary("floor", x))
 
 
 def _is_infinite(b: TorchBuilder, x: Value) -> Value:
-    return compare("equal", b, b.unary("abs", x), math.inf)
+    return compare("equal", b, b.unary("abs", _floats(b, x)), math.inf)
 
 
 _FUNCTIONS: dict[str, Callable[[TorchBuilder, Value], Value]] = {
@@ -46,7 +53,7 @@ _FUNCTIONS: dict[str, Callable[[TorchBuilder, Value], Value]] = {
     "frac": lambda b, x: b.binary("sub", x, _truncated(b, x)),
     "isnan": lambda b, x: compare("not_equal", b, x, x),
     "isinf": _is_infinite,
-    "isfinite": lambda b, x: compare("less", b, b.unary("abs", x), math.inf),
+    "isfinite": lambda b, x: compare("less", b, b.unary("abs", _floats(b, x)), math.inf),
 }
 for _name, _function in _FUNCTIONS.items():
     converts(_name)(_function)
@@ -67,7 +74,7 @@ def finite(
 
 @converts("logit")
 def logit(b: TorchBuilder, x: Value, eps: float | None = None) -> Value:
-    x = x if eps is None else arithmetic.clamp(b, x, eps, 1 - eps)
+    x = _floats(b, x) if eps is None else arithmetic.clamp(b, _floats(b, x), eps, 1 - eps)
     return _log(b, b.binary("div", x, b.binary("sub", 1, x)))
 
 
@@ -96,7 +103,7 @@ def differences(
     b: TorchBuilder, x: Value, n: int = 1, dim: int = -1, prepend: Value | None = None, append: Value | None = None
 ) -> Value:
     axis, x = axis_of(x, dim), cat(b, [each for each in (prepend, x, append) if each is not None], dim) if n else x
-    for _ in range(min(n, x.sizes[axis]) if n > 1 else n):
+    for _ in range(min(n, fixed(shape_of(x)[axis])) if n > 1 else n):
         later, earlier = b.part(x, Region(axis, 1, None)), b.part(x, Region(axis, None, -1))
         x = compare("not_equal", b, later, earlier) if x.dtype == bool else b.binary("sub", later, earlier)
     return x
@@ -104,6 +111,7 @@ def differences(
 
 @converts("logsumexp")
 def log_sum_exp(b: TorchBuilder, x: Value, dim: Dims, keepdim: bool = False) -> Value:
+    x = _floats(b, x)
     # An infinite top would leave nothing but NaN.
     greatest = float(np.finfo(x.dtype).max)
     top = arithmetic.clamp(b, reduce("max", b, x, dim, True), -greatest, greatest)
@@ -134,8 +142,9 @@ def any_norm(
     dim: Dims = None,
     keepdim: bool = False,
     *,
-    dtype: None = None,
+    dtype: int | None = None,
 ) -> Value:
+    x = x if dtype is None else b.cast(x, dtype_of(dtype))
     if ord is None or ord == "fro":
         return norm(b, x, 2, dim, keepdim)
     if isinstance(ord, str) or len(axes_of(x, dim)) > 1:

@@ -377,8 +377,12 @@ def arange(b: TorchBuilder, *bounds: float, dtype: int | None = None) -> Value:
 def linspace(b: TorchBuilder, start: float, end: float, steps: Size, *, dtype: int | None = None) -> Value:
     if isinstance(start, Value) or isinstance(end, Value):
         raise UnsupportedError("its ends must be numbers, not tensors")
-    fill = ops.Fill([], shape=(fixed(steps),), value=start, step=(end - start) / max(fixed(steps) - 1, 1))
-    return b.cast(b.emit(fill, dtype=np.float64), np.float32 if dtype is None else dtype_of(dtype))
+    kind, places = np.dtype("f4") if dtype is None else dtype_of(dtype), arange(b, fixed(steps)).array
+    first, last = np.array([each if isinstance(each, float) else fixed(each) for each in (start, end)]).astype(kind)
+    step = np.longdouble((last - first) / max(gaps := len(places) - 1, 1))
+    # As in PyTorch, each half counts from its own end and rounds once. The last bit matters if these become indices.
+    halves = float(first) + step * places, float(last) - step * (gaps - places)
+    return b.constant(np.where(places < max(len(places) // 2, 1), *halves).astype(np.float64), kind)
 
 
 @converts("eye")
