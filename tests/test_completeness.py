@@ -137,6 +137,6 @@ def test_an_operators_plan_is_plain_data(kind):
 def test_all_that_shapes_a_kernel_is_frozen_and_in_its_key():
     import_all("snugnet.codegen.kernels")
     for kind in descendants(Kernel) | descendants(Formula) | descendants(Isa):
-        declared = {name for name, hint in vars(kind).get("__annotations__", {}).items() if "ClassVar" not in hint}
+        declared = {name for name, hint in vars(kind).get("__annotations__", {}).items() if "ClassVar" not in str(hint)}
         assert declared <= {field.name for field in dataclasses.fields(kind)}, f"{kind.__name__} is no dataclass"
         assert kind.__dataclass_params__.frozen
