@@ -31,7 +31,7 @@ class ExpandedDepthwise(Depthwise):
 
     @cached_property
     def _is_fed(self) -> bool:
-        return self.feeder.source != self.feeder.target or self.gemm.run % self.gemm.dot.group > 0
+        return self.gemm.needs_stage(self.feeder)
 
     @cached_property
     def _sums_offset(self) -> int:

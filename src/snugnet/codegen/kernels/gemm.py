@@ -14,6 +14,7 @@ from snugnet.codegen.isa import Dot, Isa
 from snugnet.codegen.kernel import Frame, Numbers, ceil_div, round_up
 from snugnet.codegen.kernels.epilogue import Epilogue
 from snugnet.codegen.kernels.scaling import Fields
+from snugnet.codegen.kernels.staging import Stager
 from snugnet.codegen.language import I32, Expr, Index, Type
 from snugnet.ir import Array
 
@@ -128,6 +129,10 @@ class Gemm:
     @cached_property
     def weight_bytes(self) -> int:
         return self.groups * self.vectors * self.vector_bytes
+
+    def needs_stage(self, stager: Stager) -> bool:
+        """Whether pixels cannot be read in place: they have another type, or the last step would read beyond them."""
+        return stager.source != stager.target or self.run % self.dot.group > 0
 
     def tile_rows(self, isa: Isa, vectors: int) -> int:
         """The rows of totals in a whole tile. Each holds `fold` pixels."""

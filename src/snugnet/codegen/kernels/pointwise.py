@@ -23,7 +23,7 @@ class Pointwise(Kernel):
 
     @cached_property
     def staged(self) -> bool:
-        return self.stager.source != self.stager.target or self.gemm.run % self.gemm.dot.group > 0
+        return self.gemm.needs_stage(self.stager)
 
     def launch(self, isa: Isa, pixels: int, threads: int) -> Launch:
         gemm, pixel_bytes, tile = self.gemm, self.stager.pixel_bytes, self.gemm.tile_pixels(isa)

@@ -109,20 +109,24 @@ class Tiles:
         total = self.gemm.dot.total.times(self.lanes)
         return [self.gemm.epilogue.start(self.k, self.field(vector), total) for vector in range(self.vectors)]
 
+    def sizes(self) -> tuple[int, int]:
+        """The pixels of a whole tile, and of a small one."""
+        rows = self.gemm.tile_rows(self.k.isa, self.vectors)
+        small = max(1, rows // (3 if self.vectors > 1 else 2) // self.fold) * self.fold
+        return rows * self.fold, 1 if self.gemm.few_pixels else small
+
     def cover(self, count: Expr, tile: Callable[[list[tuple[Expr, int]], bool], None]) -> None:
         """Whole tiles, then small ones, whose pixels beyond `count` repeat the last.
 
         `tile` takes its pixels, as an index and the places after it, and whether they are consecutive.
         """
-        k, rows = self.k, self.gemm.tile_rows(self.k.isa, self.vectors)
-        large, small = rows * self.fold, max(1, rows // (3 if self.vectors > 1 else 2) // self.fold) * self.fold
+        k, (large, small) = self.k, self.sizes()
         done: Index = 0
         if not self.gemm.one_pixel:
             done = count - count % large
             with k.loop(0, done, large) as first:
                 tile([(first, offset) for offset in range(large)], True)
         if large > 1 or self.gemm.one_pixel:
-            small = 1 if self.gemm.few_pixels else small
             with k.loop(done, count, small) as first:
                 tile([((first + offset).min(count - 1) if offset else first, 0) for offset in range(small)], False)
 

@@ -6,7 +6,7 @@ A row holds one block of channels, as [bundle, vector, lane, pixel].
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from snugnet.codegen.isa import Dot, Isa
@@ -133,14 +133,10 @@ class Expansion(Tiles):
             )
         )
 
-    def cover(self, count: Expr, tile: Callable[[list[tuple[Expr, int]], bool], None]) -> None:
-        k, group = self.k, self.bundles.dot.group
-        large = max(1, self.gemm.tile_rows(k.isa, self.vectors) // group) * group
-        done = count - count % large
-        with k.loop(0, done, large) as first:
-            tile([(first, offset) for offset in range(large)], True)
-        with k.loop(done, count, group) as first:
-            tile([((first + offset).min(count - 1) if offset else first, 0) for offset in range(group)], False)
+    def sizes(self) -> tuple[int, int]:
+        """Whole bundles."""
+        group = self.bundles.dot.group
+        return max(1, self.gemm.tile_rows(self.k.isa, self.vectors) // group) * group, group
 
     def store(self, totals: Sequence[Sequence[Expr]], offsets: Sequence[Expr], adjacent: bool = False) -> None:
         """Here `offsets` are addresses."""

@@ -77,8 +77,7 @@ class Separable(Kernel):
     @cached_property
     def _staged_bytes(self) -> int:
         """Of a pixel, or 0 if the input is read in place."""
-        gemm, stager = self.expansion, self.stager
-        return stager.pixel_bytes if gemm and (stager.source != stager.target or gemm.run % gemm.dot.group) else 0
+        return self.stager.pixel_bytes if self.expansion and self.expansion.needs_stage(self.stager) else 0
 
     @cached_property
     def _filtered_bytes(self) -> int:
